@@ -41,6 +41,17 @@ def test_matmul_across_blocks_and_threads(device, shape, orders):
     check_matmul(device, a, rng.standard_normal(shape[1:], np.float32).copy(orders[1]))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("m", "k"), [(301, 37), (13, 9001), (40_000, 30)])
+@pytest.mark.no_stand_in
+def test_matmul_of_each_narrow_width(device, dtype, m, k):
+    rng = np.random.default_rng(7)
+    padded = np.full((m, k + 1), np.nan, dtype)  # which a read past a row's end would pick up
+    padded[:, :k] = rng.standard_normal((m, k))
+    for n in range(1, 51, 7 if m > 1000 else 1):
+        check_matmul(device, padded[:, :k], normal(rng, (k, n), dtype))
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [

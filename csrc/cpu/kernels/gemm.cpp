@@ -135,7 +135,7 @@ class Panels {
           for (Index k = top; k < bottom; ++k) {
             const T* from = b.at<T>(k) + left;
             T* to = memory + left * b.rows + k * kWide;
-            __builtin_prefetch(from + kRows * b.row_stride);
+            prefetch_to_l2(from + kRows * b.row_stride, kWide * sizeof(T));
             FASTLIN_UNROLL
             for (Index v = 0; v < kWide; v += W) store(to + v, load(from + v));
           }

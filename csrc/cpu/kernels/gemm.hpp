@@ -53,6 +53,10 @@ struct Fetcher {
 template <class T>
 void gemm(const Matmul& op);
 
+// The same, at a cost in proportion to c's columns, however few. a has contiguous rows.
+template <class T>
+void gemm_narrow(const Matmul& op);
+
 // The same, at a cost in proportion to a's non-zeros. b has contiguous rows, and a contiguous rows
 // or columns.
 template <class T>

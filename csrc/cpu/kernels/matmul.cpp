@@ -90,6 +90,14 @@ struct Cost {
     return tile_rows * (op.a.cols + 3) * max(vectors(op.c.cols) / 2, 0.7) + packing(op.b);
   }
 
+  static double narrow(const Matmul& op) {
+    if (op.a.col_stride != 1 || op.c.cols > 3 * kWidth<T>) return __builtin_inf();
+    const double across = ceil_div(op.c.cols, kSegments), steps = ceil_div(op.a.cols, kSegment<T>);
+    const double row = steps * max(0.52 * across, 0.7) + 5 * vectors(op.c.cols);
+    return round_up(op.c.rows, kTileRows) * row + 2 * steps * across +
+           (op.b.has_contiguous_rows() ? 0 : packing(op.b));
+  }
+
   // Where that share of a is not zero.
   static double skipping_zeros(const Matmul& op, double share) {
     const double across = vectors(op.c.cols),
@@ -121,14 +129,15 @@ struct Cost {
 // The cost of each dense form. Either side may be the skinny one, since cᵀ = bᵀ · aᵀ.
 template <class T>
 struct Forms {
-  double tiled, upright, turned;
+  double tiled, narrow, upright, turned;
 
   explicit Forms(const Matmul& op)
       : tiled(Cost<T>::gemm(op)),
+        narrow(Cost<T>::narrow(op)),
         upright(Cost<T>::skinny(op.a, op.b, op.c)),
         turned(Cost<T>::skinny(op.b.transposed(), op.a.transposed(), op.c.transposed())) {}
 
-  double least() const { return min(tiled, min(upright, turned)); }
+  double least() const { return min(min(tiled, narrow), min(upright, turned)); }
 };
 
 // Whether skipping them would beat `cycles`. Only a product long enough to hide that looks at a.
@@ -152,6 +161,7 @@ void multiply(const Matmul& op) {
   const Forms<T> forms(op);
   if (has_zeros_to_skip<T>(op, forms.least())) return gemm_skipping_zeros<T>(op);
   if (forms.tiled == forms.least()) return gemm<T>(op);
+  if (forms.narrow == forms.least()) return gemm_narrow<T>(op);
 
   const Matrix at = op.a.transposed(), bt = op.b.transposed(), ct = op.c.transposed();
   const bool turn = forms.turned < forms.upright;
