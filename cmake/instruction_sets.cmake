@@ -18,6 +18,8 @@ set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mpref
 set(wide_shape 64 32)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/cpu/kernels/*.cpp)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/csrc/cpu/kernels/blend.cpp
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 foreach(isa IN LISTS FASTLIN_ISAS)
   list(GET ${isa}_shape 0 bytes)
   list(GET ${isa}_shape 1 registers)

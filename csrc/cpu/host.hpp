@@ -4,9 +4,16 @@
 
 namespace fastlin::cpu {
 
-// The CPU, with the kernels of the best instruction set that it has and FASTLIN_ISA allows.
-Device& device();
-const char* instruction_set();
+// One sweep of a solver's vectors: to = base + (gain × added) ⊙ weights, which returns to · probe.
+// All but `added` are optional, and any may be `to`.
+template <class T>
+struct Blend {
+  Index count = 0;
+  T* to = nullptr;
+  const T* base = nullptr;
+  T gain = 1;
+  const T *added, *weights = nullptr, *probe = nullptr;
+};
 
 // The part of the CPU device that is the same for every instruction set.
 class Host : public Device {
@@ -22,6 +29,10 @@ class Host : public Device {
   Tiling tiling(const Pass&) const final;
   void parallel(int lanes, FunctionRef<const Lane&> body) final;
 
+  // The same bits under every instruction set and thread count, so that MPI ranks stay in step.
+  virtual double blend(const Blend<float>&) = 0;
+  virtual double blend(const Blend<double>&) = 0;
+
  protected:
   explicit Host(int vector_bytes);
   ~Host() override;
@@ -29,5 +40,9 @@ class Host : public Device {
  private:
   int vector_bytes_;
 };
+
+// The CPU, with the kernels of the best instruction set that it has and FASTLIN_ISA allows.
+Host& device();
+const char* instruction_set();
 
 }  // namespace fastlin::cpu

@@ -8,23 +8,23 @@
 namespace fastlin::cpu {
 
 namespace avx512 {
-Device& device();
+Host& device();
 }
 namespace avx2 {
-Device& device();
+Host& device();
 }
 namespace baseline {
-Device& device();
+Host& device();
 }
 namespace wide {
-Device& device();
+Host& device();
 }
 
 namespace {
 
 struct Choice {
   const char* name;
-  Device& device;
+  Host& device;
 };
 
 Choice choose() {
@@ -62,7 +62,7 @@ const Choice& choice() {
 
 }  // namespace
 
-Device& device() { return choice().device; }
+Host& device() { return choice().device; }
 const char* instruction_set() { return choice().name; }
 
 }  // namespace fastlin::cpu

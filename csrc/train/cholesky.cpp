@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "core/dispatch.hpp"
 #include "cpu/host.hpp"
@@ -119,6 +120,21 @@ void solve_upright(const Matrix& u, const Matrix& rows, Range unknowns) {
 }
 
 }  // namespace
+
+void mirror(const Matrix& a) {
+  constexpr Index kStrip = 32;
+  for (Index first = 0; first < a.rows; first += kStrip) {
+    const Range strip{first, min(first + kStrip, a.rows)}, above{0, first};
+    if (first > 0)
+      cpu::device().convert(
+          {a.row_range(above).col_range(strip).transposed(), a.row_range(strip).col_range(above)});
+    with_float(a.dtype, [&]<class T>() {
+      for (Index i = first; i < strip.end; ++i) {
+        for (Index j = first; j < i; ++j) *a.at<T>(i, j) = *a.at<T>(j, i);
+      }
+    });
+  }
+}
 
 double cholesky(const Matrix& a, Poll poll) {
   return with_float(a.dtype, [&]<class T>() { return Factorization<T>(a, poll).least_ratio; });

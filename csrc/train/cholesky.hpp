@@ -13,4 +13,7 @@ double cholesky(const Matrix& a, Poll poll);
 // Replaces each row b of `rows` with A⁻¹b.
 void cholesky_solve(const Matrix& u, const Matrix& rows);
 
+// Copies the upper triangle of the leading square onto the lower.
+void mirror(const Matrix& a);
+
 }  // namespace fastlin

@@ -5,24 +5,12 @@
 #include "core/dispatch.hpp"
 #include "cpu/host.hpp"
 #include "cpu/threads.hpp"
+#include "train/cholesky.hpp"
 #include "train/design.hpp"
 #include "train/vectors.hpp"
 
 namespace fastlin {
 namespace {
-
-// Copies the upper triangle of the leading square onto the lower.
-void mirror(const Matrix& square) {
-  constexpr Index kStrip = 16;
-  with_float(square.dtype, [&]<class T>() {
-    for (Index first = 0; first < square.rows; first += kStrip) {
-      const Index end = min(first + kStrip, square.rows);
-      for (Index i = first + 1; i < square.rows; ++i) {
-        for (Index j = first; j < min(end, i); ++j) *square.at<T>(i, j) = *square.at<T>(j, i);
-      }
-    }
-  });
-}
 
 class DenseDesign final : public Design {
  public:

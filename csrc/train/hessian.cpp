@@ -24,7 +24,6 @@ void centre_rows(T* values, Index rows, Index cols) {
 template <class T>
 void Hessian<T>::factor(const Ranks& ranks, Poll poll) const {
   const Range mine = share(outputs, ranks.rank, ranks.count);
-  const auto square = [&](Index k) { return Matrix::packed(block(k), kDType<T>, inputs, inputs); };
   if (mine.size() == 0) return;
   if (block_count == 1) return void(cholesky(square(0), poll));
   const double cycles = mine.size() * (inputs / 32.0 + 4) * inputs * inputs;
@@ -59,8 +58,7 @@ void Hessian<T>::solve(std::span<T* const> vectors, const Ranks& ranks) const {
   cpu::parallel_for(mine.size(), 1, 0.25 * mine.size() * count * inputs * inputs, [&](Range part) {
     const Index group = block_count == 1 ? part.size() : 1, end = mine.begin + part.end;
     for (Index k = mine.begin + part.begin; k < end; k += group) {
-      cholesky_solve(Matrix::packed(block(k), rows.dtype, inputs, inputs),
-                     rows.row_range({k * count, (k + group) * count}));
+      cholesky_solve(square(k), rows.row_range({k * count, (k + group) * count}));
     }
   });
   ranks.sum(rows);

@@ -21,13 +21,16 @@ struct Ranks {
 // linear model a square block for each output's weights and intercept. A single block serves all.
 template <class T>
 struct Hessian {
-  const T* diagonal = nullptr;
+  const T *diagonal = nullptr, *inverse_diagonal = nullptr;
   T* blocks = nullptr;
   Index block_count = 0;
   Index inputs = 0, outputs = 0;  // the shape of a linear model's parameters
   bool centred = false;           // solutions must sum to zero over the outputs
 
   T* block(Index output) const { return blocks + (block_count > 1 ? output : 0) * inputs * inputs; }
+  Matrix square(Index output) const {
+    return Matrix::packed(block(output), kDType<T>, inputs, inputs);
+  }
 
   // Readies the blocks for `solve`, in place. Each rank looks after a share of the outputs.
   void factor(const Ranks&, Poll) const;

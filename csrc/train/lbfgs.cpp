@@ -7,8 +7,9 @@
 #include <stdexcept>
 
 #include "core/dispatch.hpp"
+#include "cpu/host.hpp"
+#include "train/cholesky.hpp"
 #include "train/quasi_newton.hpp"
-#include "train/vectors.hpp"
 
 namespace fastlin {
 namespace {
@@ -37,12 +38,18 @@ class TypedLbfgs final : public Lbfgs {
   double objective() const override { return here_.smooth + l1_norm_; }
   const std::vector<double>& loss_sums() const override { return here_.loss_sums; }
 
-  void use_diagonal(const void* diagonal) override { hessian_ = {static_cast<const T*>(diagonal)}; }
+  void use_diagonal(const void* diagonal) override {
+    inverse_diagonal_ = copy_of(diagonal);
+    for (T& value : inverse_diagonal_) value = 1 / value;
+    hessian_ = {static_cast<const T*>(diagonal), inverse_diagonal_.data()};
+  }
 
   void use_blocks(void* blocks, Index count, bool centred, Poll poll) override {
     const Index outputs = network_.model().outputs();
-    hessian_ = {nullptr, static_cast<T*>(blocks), count, size_ / outputs, outputs, centred};
+    hessian_ = {nullptr, nullptr, static_cast<T*>(blocks), count, size_ / outputs,
+                outputs, centred};
     if (l1_.empty()) hessian_.factor(settings_.ranks, poll);
+    for (Index k = 0; !l1_.empty() && k < count; ++k) mirror(hessian_.square(k));
     secants_.clear();
   }
 
@@ -70,10 +77,10 @@ class TypedLbfgs final : public Lbfgs {
     double smooth = 0, slope = 0;  // without the l1 term; the slope is along the direction
   };
 
-  struct Pair {
-    double first = 0, second = 0;
-    void operator+=(const Pair& other) { first += other.first, second += other.second; }
-  };
+  double blend(cpu::Blend<T> op) const {
+    op.count = size_;
+    return cpu::device().blend(op);
+  }
 
   std::vector<T> copy_of(const void* values) const {
     const T* first = static_cast<const T*>(values);
@@ -98,26 +105,21 @@ class TypedLbfgs final : public Lbfgs {
         Matrix::packed(point.loss_sums.data(), DType::float64, std::ssize(point.loss_sums)));
     settings_.ranks.sum(Matrix::packed(gradient, kDType<T>, size_));
 
-    const auto [penalty, slope] = sum_over_chunks(size_, [&](Index first, Index size) {
-      T pull[kChunk];
-      for (Index i = 0; i < size; ++i)
-        gradient[first + i] += pull[i] = l2_[first + i] * point.x[first + i];
-      return Pair{dot(pull, &point.x[first], size) / 2,
-                  dot(gradient + first, &direction_[first], size)};
-    });
+    const T *x = point.x.data(), *l2 = l2_.data();
+    const double penalty = blend({.added = x, .weights = l2, .probe = x}) / 2;
     point.smooth =
         settings_.loss_scale * std::reduce(point.loss_sums.begin(), point.loss_sums.end()) +
         penalty;
-    point.slope = slope;
+    point.slope = blend(
+        {.to = gradient, .base = gradient, .added = x, .weights = l2, .probe = direction_.data()});
   }
 
   void try_step(double length, Poll poll) {
     trial_.x.resize(size_);
-    sum_over_chunks(size_, [&, length = T(length)](Index first, Index size) {
-      for (Index i = first; i < first + size; ++i)
-        trial_.x[i] = here_.x[i] + length * direction_[i];
-      return 0;
-    });
+    blend({.to = trial_.x.data(),
+           .base = here_.x.data(),
+           .gain = T(length),
+           .added = direction_.data()});
     network_.write(trial_.x.data());
     evaluate(trial_, poll);
   }
@@ -183,12 +185,10 @@ class TypedLbfgs final : public Lbfgs {
     Secant<T> secant{std::move(here_.x), std::move(here_.gradient)};
     here_ = std::move(trial_);
     trial_ = {};
-    secant.curvature = sum_over_chunks(size_, [&](Index first, Index size) -> double {
-      T *s = &secant.step[first], *y = &secant.change[first];
-      for (Index i = 0; i < size; ++i) s[i] = here_.x[first + i] - s[i];
-      for (Index i = 0; i < size; ++i) y[i] = here_.gradient[first + i] - y[i];
-      return dot(s, y, size);
-    });
+    T *s = secant.step.data(), *y = secant.change.data();
+    blend({.to = s, .base = here_.x.data(), .gain = -1, .added = s});
+    secant.curvature =
+        blend({.to = y, .base = here_.gradient.data(), .gain = -1, .added = y, .probe = s});
     l1_norm_ = l1_norm(0);
     if (!(secant.curvature > 0)) return;
     secants_.push_back(std::move(secant));
@@ -202,7 +202,7 @@ class TypedLbfgs final : public Lbfgs {
   Device& device_;
   Settings settings_;
   Index size_;
-  std::vector<T> l2_, l1_, direction_;
+  std::vector<T> l2_, l1_, direction_, inverse_diagonal_;
   Buffer stored_sums_, stored_gradient_;
   Point here_, trial_;
   double l1_norm_ = 0;

@@ -35,7 +35,8 @@ class Lbfgs {
   virtual const std::vector<double>& loss_sums() const = 0;
 
   // One of these must come before the first iteration. The reals, on the host, must last until the
-  // next call; the blocks are overwritten. Blocks start afresh, with no secants.
+  // next call. Blocks are read from their upper triangles and overwritten, and start with no
+  // secants.
   virtual void use_diagonal(const void* diagonal) = 0;
   virtual void use_blocks(void* blocks, Index count, bool centred, Poll) = 0;
 

@@ -4,34 +4,33 @@
 #include <cmath>
 
 #include "core/math.hpp"
+#include "cpu/host.hpp"
 #include "cpu/scratch.hpp"
 #include "train/vectors.hpp"
 
 namespace fastlin {
 namespace {
 
-// Multiplies q by the estimate's inverse, and returns the factor that would make that inverse agree
-// with the newest secant.
+// Multiplies q by the estimate's inverse, scaled to agree with the newest secant, and returns its
+// product with `probe`.
 template <class T>
 double precondition(const Hessian<T>& hessian, const Secants<T>& secants, std::vector<T>& q,
-                    const Ranks& ranks) {
+                    const T* probe, const Ranks& ranks) {
   const Index n = std::ssize(q);
   const T* y = secants.empty() ? nullptr : secants.back().change.data();
   cpu::Scratch scratch;
-  T* solved = scratch.take<T>(n);
-  if (hessian.blocks) {
-    T* const vectors[] = {q.data(), solved};
-    if (y) std::copy_n(y, n, solved);
-    hessian.solve(std::span(vectors, y ? 2 : 1), ranks);
-  }
-  const double y_solved = sum_over_chunks(n, [&](Index first, Index size) -> double {
-    if (!hessian.blocks) {
-      for (Index i = first; i < first + size; ++i) q[i] /= hessian.diagonal[i];
-      for (Index i = first; y && i < first + size; ++i) solved[i] = y[i] / hessian.diagonal[i];
-    }
-    return y ? dot(y + first, solved + first, size) : 0;
-  });
-  return y_solved > 0 ? secants.back().curvature / y_solved : 1;
+  T* const solved = hessian.blocks && y ? scratch.take<T>(n) : nullptr;
+  if (solved) std::copy_n(y, n, solved);
+  T* const vectors[] = {q.data(), solved};
+  if (hessian.blocks) hessian.solve(std::span(vectors, solved ? 2 : 1), ranks);
+
+  const T* inverse = hessian.inverse_diagonal;
+  const double y_solved =
+      y ? cpu::device().blend(cpu::Blend<T>{
+              .count = n, .added = solved ? solved : y, .weights = inverse, .probe = y})
+        : 0;
+  const T scale = T(y_solved > 0 ? secants.back().curvature / y_solved : 1);
+  return cpu::device().blend({n, q.data(), nullptr, scale, q.data(), inverse, probe});
 }
 
 // The quadratic model on the parameters that may move: B = scale·H + Σ (a aᵀ - b bᵀ), where each
@@ -143,30 +142,26 @@ template <class T>
 double smooth_direction(const Hessian<T>& hessian, const Secants<T>& secants,
                         const std::vector<T>& gradient, std::vector<T>& direction,
                         const Ranks& ranks) {
-  // One sweep: direction = keep·direction + factor·added, and then its product with `next`.
-  const auto update = [&](double keep, double factor, const std::vector<T>& added,
+  // direction = base + gain·added, and then its product with `next`.
+  T* const d = direction.data();
+  const auto update = [&](const T* base, double gain, const std::vector<T>& added,
                           const std::vector<T>& next) {
-    return sum_over_chunks(std::ssize(gradient), [&](Index first, Index size) -> double {
-      T* d = &direction[first];
-      const T *a = &added[first], k = T(keep), f = T(factor);
-      for (Index i = 0; i < size; ++i) d[i] = k * d[i] + f * a[i];
-      return dot(d, &next[first], size);
-    });
+    return cpu::device().blend(
+        {std::ssize(gradient), d, base, T(gain), added.data(), nullptr, next.data()});
   };
   const Index count = std::ssize(secants);
   const auto step = [&](Index i) -> auto& { return i >= 0 ? secants[i].step : gradient; };
   const auto change = [&](Index i) -> auto& { return i < count ? secants[i].change : gradient; };
 
   std::vector<double> shares(count);
-  std::ranges::fill(direction, 0);
-  double product = update(0, -1, gradient, step(count - 1));
+  double product = update(nullptr, -1, gradient, step(count - 1));
   for (Index i = count - 1; i >= 0; --i) {
     shares[i] = product / secants[i].curvature;
-    product = update(1, -shares[i], change(i), step(i - 1));
+    product = update(d, -shares[i], change(i), step(i - 1));
   }
-  product = update(precondition(hessian, secants, direction, ranks), 0, gradient, change(0));
+  product = precondition(hessian, secants, direction, change(0).data(), ranks);
   for (Index i = 0; i < count; ++i) {
-    product = update(1, shares[i] - product / secants[i].curvature, step(i), change(i + 1));
+    product = update(d, shares[i] - product / secants[i].curvature, step(i), change(i + 1));
   }
   return product;
 }

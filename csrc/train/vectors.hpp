@@ -1,10 +1,8 @@
-// Arithmetic on host vectors, for the solvers. Every sum has a fixed order, whatever the machine's
-// threads and instruction set, so MPI ranks that repeat it get the same bits.
+// Arithmetic on short host vectors, for the solvers. Every sum has a fixed order, whatever the
+// machine's threads and instruction set, so MPI ranks that repeat it get the same bits.
 #pragma once
 
-#include <vector>
-
-#include "cpu/threads.hpp"
+#include "core/matrix.hpp"
 
 namespace fastlin {
 
@@ -31,23 +29,6 @@ T dot(const T* a, const T* b, Index count) {
   for (Index lane = 0; lane < kWidth; ++lane) sum += lanes[lane];
   for (; i < count; ++i) sum += a[i] * b[i];
   return sum;
-}
-
-// Short enough to stay in L1 from one loop to the next.
-inline constexpr Index kChunk = 1024;
-
-// Adds up body(first, size) over chunks of [0, count), on several threads where that pays.
-template <class Body>
-auto sum_over_chunks(Index count, const Body& body) {
-  const Index chunks = ceil_div(count, kChunk);
-  std::vector<decltype(body(0, 0))> sums(chunks);
-  cpu::parallel_for(chunks, 1, count / 4.0, [&](Range mine) {
-    for (Index c = mine.begin; c < mine.end; ++c)
-      sums[c] = body(c * kChunk, min(kChunk, count - c * kChunk));
-  });
-  decltype(body(0, 0)) total{};
-  for (const auto& sum : sums) total += sum;
-  return total;
 }
 
 }  // namespace fastlin

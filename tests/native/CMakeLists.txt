@@ -17,8 +17,8 @@ if(KERNELS_ONLY)
 endif()
 
 add_executable(native_tests
-  arrays.cpp main.cpp reference.cpp test_losses.cpp test_operations.cpp test_passes.cpp
-  tests.cpp)
+  arrays.cpp main.cpp reference.cpp test_blend.cpp test_losses.cpp test_operations.cpp
+  test_passes.cpp tests.cpp)
 target_include_directories(native_tests PRIVATE ../../csrc)
 target_compile_features(native_tests PRIVATE cxx_std_20)
 target_compile_options(native_tests PRIVATE -O1 -Wall -Wextra -Wno-missing-field-initializers)

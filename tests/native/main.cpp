@@ -15,5 +15,6 @@ int main(int argc, char** argv) {
     std::printf("the kernels in use are %s, not %s\n", cpu::instruction_set(), argv[2]);
     return 1;
   }
-  return !run_tests(kDeviceTests, cpu::device(), cpu::instruction_set(), cases);
+  const bool passed = run_tests(kDeviceTests, cpu::device(), cpu::instruction_set(), cases);
+  return !(run_tests(kHostTests, cpu::device(), "host only", cases) && passed);
 }

@@ -14,6 +14,7 @@ Test gathers, converts, multiplies, runs_sparse_layers, drops_out, activates, ta
     decides, updates, merges_statistics;
 Test sums_training_losses, reduces_pointwise_losses, reduces_cross_entropy;
 Test predicts, evaluates, descends;
+Test blends;
 
 using NamedTest = std::pair<const char*, Test*>;
 
@@ -36,6 +37,7 @@ inline constexpr NamedTest kDeviceTests[] = {
     NAMED(evaluates),
     NAMED(descends),
 };
+inline constexpr NamedTest kHostTests[] = {NAMED(blends)};
 
 // Runs each test on that many seeds, prints the failures, and says whether all passed.
 bool run_tests(std::span<const NamedTest> tests, Device& device, const char* title, int cases);

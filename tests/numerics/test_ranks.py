@@ -33,12 +33,11 @@ def on_ranks(work, shards):
 
 
 @pytest.mark.parametrize("size", [1, 64, 150])
-def test_symmetric_matrices_add_up(size):
+def test_upper_triangles_add_up(size):
     parts = np.random.default_rng(0).normal(size=(2, 3, size, size))
-    parts += parts.swapaxes(2, 3)
-    expected = parts.sum(0)
-    on_ranks(lambda part, ranks: ranks.sum_symmetric(part), parts)
-    np.testing.assert_array_equal(parts, [expected, expected])
+    expected = np.triu(parts.sum(0))
+    on_ranks(lambda part, ranks: ranks.sum_upper(part), parts)
+    np.testing.assert_array_equal(np.triu(parts), [expected, expected])
 
 
 @pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])

@@ -175,9 +175,11 @@ class SparseSummaries {
     const I *offsets = static_cast<const I*>(x.offsets),
             *columns = static_cast<const I*>(x.columns);
     const T* values = static_cast<const T*>(x.values);
+    const Index last = offsets[x.rows] - 1;
     for (Index i = 0; i < rows.count; ++i) {
       const double weight = weight_of(weights, rows[i]);
       for (Index at = offsets[rows[i]], end = offsets[rows[i] + 1]; at < end; ++at) {
+        __builtin_prefetch(sums_ + columns[min(at + 24, last)], 1);
         sums_[columns[at]].add(values[at], weight);
       }
     }

@@ -25,12 +25,14 @@ class Cpu final : public Host {
   void decide(const Decide& op) override { kernels::decide(op); }
   void update(const Update& op) override { kernels::update(op); }
   void column_statistics(const ColumnStatistics& op) override { kernels::column_statistics(op); }
+  double blend(const Blend<float>& op) override { return kernels::blend(op); }
+  double blend(const Blend<double>& op) override { return kernels::blend(op); }
 };
 
 }  // namespace
 
 // Never destroyed: a model may free its buffers while the process exits.
-Device& device() {
+Host& device() {
   static Cpu* const cpu = new Cpu;
   return *cpu;
 }

@@ -3,11 +3,11 @@
 // memory comes from Scratch, and messages from cpu/errors.hpp.
 #pragma once
 
-#include "core/pass.hpp"
+#include "cpu/host.hpp"
 
 namespace fastlin::cpu::FASTLIN_ISA {
 
-// The operations of core/device.hpp.
+// The operations of core/device.hpp and cpu/host.hpp.
 void gather(const Gather&);
 void convert(const Convert&);
 void matmul(const Matmul&);
@@ -20,6 +20,8 @@ void softmax(const Softmax&);
 void decide(const Decide&);
 void update(const Update&);
 void column_statistics(const ColumnStatistics&);
+template <class T>
+double blend(const Blend<T>&);
 
 // Fused passes for linear models. Each returns false for a pass that is not its kind.
 bool narrow_pass(const Pass&);

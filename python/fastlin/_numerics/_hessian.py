@@ -243,7 +243,7 @@ class Hessian:
                 chosen, weights, quantum[0] = _draw(weights, size * share)
                 rows = chosen if pool is None else pool[chosen]
             self._design.gram(block, rows, weights)
-        self._ranks.sum_symmetric(self._blocks)
+        self._ranks.sum_upper(self._blocks)
         blocks, quanta = self._blocks, self._ranks.sum(quanta * share)
 
         diagonals = np.einsum("kii->ki", blocks)

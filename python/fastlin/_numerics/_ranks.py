@@ -37,16 +37,14 @@ class Ranks(NamedTuple):
         self.all_reduce(flat)
         return flat.reshape(values.shape)
 
-    def sum_symmetric(self, squares: Reals) -> None:
-        """Add up the ranks' stacks of symmetric matrices in place, sending about half of each."""
+    def sum_upper(self, squares: Reals) -> None:
+        """Add up the upper triangles of the ranks' stacks of matrices, in place."""
         if self.size == 1:
             return
         # A strip at a time stays in cache, and spares MPI a buffer as large as the whole.
         for first in range(0, squares.shape[-1], _STRIP):
-            end = first + _STRIP
-            strip = self.sum(squares[:, first:end, first:])
-            squares[:, first:end, first:] = strip
-            squares[:, end:, first:end] = strip[:, :, _STRIP:].swapaxes(1, 2)
+            strip = squares[:, first : first + _STRIP, first:]
+            strip[...] = self.sum(strip)
 
     def gather(self, values: Floats) -> Floats:
         """Stack the ranks' `values` along a new first axis."""

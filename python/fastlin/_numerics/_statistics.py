@@ -74,9 +74,9 @@ class ColumnStatistics:
         deviation, spread = np.sqrt(self.variance), greatest - least
         # The margin keeps the rounding of weights from deciding a tie.
         smooth = (at_least + at_greatest <= 0.5000001 * self.weight) & (deviation > 0)
-        np.copyto(spread, deviation, where=smooth)
+        spread = np.where(smooth, deviation, spread)
         if not center:
-            np.copyto(spread, abs(greatest), where=self.constant)
+            spread = np.where(self.constant, abs(greatest), spread)
         spread[spread == 0] = np.inf
         return (mean.copy() if center else np.zeros_like(mean)), 1 / spread
 
