@@ -5,6 +5,7 @@
 
 #include "bindings/call.hpp"
 #include "bindings/fast_function.hpp"
+#include "bindings/shortcut.hpp"
 #include "ops/checked.hpp"
 
 namespace fastlin::bindings {
@@ -139,12 +140,9 @@ Matrix read_labels(Call& call, handle labels_object, DType real) {
   return (is_index ? labels : call.copy(labels, DType::int32)).matrix();
 }
 
-// `settings` is ops.py's tuple of the arguments that both cross-entropies have.
-checked::CrossEntropy read_cross_entropy(Call& call, handle settings, DType dtype) {
-  if (!PyTuple_Check(settings.ptr()) || PyTuple_GET_SIZE(settings.ptr()) != 7) {
-    reject_setting("settings", "a tuple of 7", settings);
-  }
-  const auto setting = [&](int index) { return handle(PyTuple_GET_ITEM(settings.ptr(), index)); };
+checked::CrossEntropy read_cross_entropy(Call& call, DType dtype, handle labels, handle reduction,
+                                         handle class_weight, handle label_smoothing,
+                                         handle ignore_index, handle grad_scale, handle row_scale) {
   const DType real = checked::real_of(dtype);
   const auto factors = [&](handle given, const char* name, int least_dimensions) -> Matrix {
     if (given.is_none()) return {};
@@ -152,21 +150,25 @@ checked::CrossEntropy read_cross_entropy(Call& call, handle settings, DType dtyp
     require_dimensions(array, least_dimensions, 1);
     return array.matrix();
   };
-  return {.labels = read_labels(call, setting(0), real),
-          .reduction = reduction_of(setting(1)),
-          .class_weight = factors(setting(2), "class_weight", 1),
-          .label_smoothing = number(setting(3), "label_smoothing"),
-          .ignore_index = integer(setting(4), "ignore_index"),
-          .grad_scale = number(setting(5), "grad_scale"),
-          .row_scale = factors(setting(6), "row_scale", 0)};
+  return {.labels = read_labels(call, labels, real),
+          .reduction = reduction_of(reduction),
+          .class_weight = factors(class_weight, "class_weight", 1),
+          .label_smoothing = number(label_smoothing, "label_smoothing"),
+          .ignore_index = integer(ignore_index, "ignore_index"),
+          .grad_scale = number(grad_scale, "grad_scale"),
+          .row_scale = factors(row_scale, "row_scale", 0)};
 }
 
-object softmax_cross_entropy(handle logits_object, handle settings, handle wants_gradient,
+object softmax_cross_entropy(handle logits_object, handle labels, handle reduction,
+                             handle class_weight, handle label_smoothing, handle ignore_index,
+                             handle grad_scale, handle row_scale, handle wants_gradient,
                              handle out_object) {
   Call call;
   const Array& logits = call.read(logits_object, "logits");
   require_dimensions(logits, 2, 2);
-  const checked::CrossEntropy options = read_cross_entropy(call, settings, logits.dtype());
+  const checked::CrossEntropy options =
+      read_cross_entropy(call, logits.dtype(), labels, reduction, class_weight, label_smoothing,
+                         ignore_index, grad_scale, row_scale);
   const Array* out =
       flag(wants_gradient) ? &call.output(out_object, logits, logits.shape()) : nullptr;
   if (!out && !out_object.is_none()) throw py::value_error("out has no use with gradient=False");
@@ -178,18 +180,37 @@ object softmax_cross_entropy(handle logits_object, handle settings, handle wants
   return py::make_tuple(loss.result(), result_or_none(out));
 }
 
-object linear_cross_entropy(handle x_object, handle weight_object, handle bias_object,
-                            handle settings, handle wants_x, handle wants_weight,
-                            handle wants_bias) {
+// Whether `wrt` names x, the weight and the bias.
+std::array<bool, 3> wanted_gradients(handle wrt) {
+  constexpr std::array kNames{"x", "weight", "bias"};
+  std::array<bool, 3> wanted{};
+  for (const handle given : py::tuple(py::reinterpret_borrow<object>(wrt))) {
+    const auto name = std::ranges::find_if(kNames, [&](auto word) { return is_word(given, word); });
+    if (name == kNames.end()) {
+      throw py::value_error("wrt must be a collection of 'x', 'weight' and 'bias', not " +
+                            std::string(py::repr(wrt)));
+    }
+    wanted[name - kNames.begin()] = true;
+  }
+  return wanted;
+}
+
+object linear_cross_entropy(handle x_object, handle weight_object, handle labels,
+                            handle bias_object, handle reduction, handle class_weight,
+                            handle label_smoothing, handle ignore_index, handle grad_scale,
+                            handle row_scale, handle wrt) {
   Call call;
+  const auto [wants_x, wants_weight, wants_bias] = wanted_gradients(wrt);
   const Array &x = call.read(x_object, "x"), &weight = call.read(weight_object, "weight");
   const Array* bias = bias_object.is_none() ? nullptr : &call.read(bias_object, "bias");
   require_dimensions(x, 2, 2);
   require_dimensions(weight, 2, 2);
   const checked::Layer layer{x.matrix(), weight.matrix(), optional_vector(bias)};
-  const checked::CrossEntropy options = read_cross_entropy(call, settings, x.dtype());
-  const auto gradient = [&](const Array* of, handle wanted) {
-    return of && flag(wanted) ? &call.create(*of, of->dtype(), of->shape()) : nullptr;
+  const checked::CrossEntropy options =
+      read_cross_entropy(call, x.dtype(), labels, reduction, class_weight, label_smoothing,
+                         ignore_index, grad_scale, row_scale);
+  const auto gradient = [&](const Array* of, bool wanted) {
+    return of && wanted ? &call.create(*of, of->dtype(), of->shape()) : nullptr;
   };
   const Array *dx = gradient(&x, wants_x), *dweight = gradient(&weight, wants_weight);
   const Array* dbias = gradient(bias, wants_bias);
@@ -309,7 +330,7 @@ object update(const UpdateRule& rule, Index step, const UpdateObjects& objects,
   return blocks.empty() ? py::none() : run(blocks);
 }
 
-object sgd_update(handle param, handle grad, handle velocity, handle lr, handle momentum,
+object sgd_update(handle param, handle grad, handle lr, handle velocity, handle momentum,
                   handle nesterov, handle weight_decay) {
   const UpdateRule rule{.tuning = {.lr = number(lr, "lr"),
                                    .momentum = number(momentum, "momentum"),
@@ -350,6 +371,7 @@ void bind_ops(py::module_& module) {
       fast_function<adam_update>("adam_update"),
       {}};
   if (PyModule_AddFunctions(module.ptr(), functions) != 0) throw py::error_already_set();
+  module.def("shortcut", shortcut);
 }
 
 }  // namespace fastlin::bindings

@@ -1,7 +1,7 @@
 """The native extension. Private: it trusts the Python layer to have checked the settings."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,9 @@ def cuda_devices() -> list[str]: ...
 # The single operations. ops.py documents them; unlike the rest, they check every argument.
 
 _Pair: TypeAlias = tuple[Any, Any]
-# labels, reduction, class_weight, label_smoothing, ignore_index, grad_scale, row_scale
-_CrossEntropy: TypeAlias = tuple[Any, str, Any, float, int, float, Any]
+_Op = TypeVar("_Op", bound=Callable[..., Any])
 
+def shortcut(function: _Op, target: Callable[..., Any], /) -> _Op: ...
 def matmul(a: Any, b: Any, out: Any, /) -> Any: ...
 def linear(x: Any, weight: Any, bias: Any, activation: str | None, out: Any, /) -> Any: ...
 def relu(x: Any, out: Any, /) -> Any: ...
@@ -25,10 +25,31 @@ def sigmoid(x: Any, out: Any, /) -> Any: ...
 def softmax(x: Any, out: Any, /) -> Any: ...
 def log_softmax(x: Any, out: Any, /) -> Any: ...
 def softmax_cross_entropy(
-    logits: Any, settings: _CrossEntropy, gradient: bool, out: Any, /
+    logits: Any,
+    labels: Any,
+    reduction: str,
+    class_weight: Any,
+    label_smoothing: float,
+    ignore_index: int,
+    grad_scale: float,
+    row_scale: Any,
+    gradient: bool,
+    out: Any,
+    /,
 ) -> _Pair: ...
 def linear_cross_entropy(
-    x: Any, weight: Any, bias: Any, settings: _CrossEntropy, dx: bool, dweight: bool, dbias: bool, /
+    x: Any,
+    weight: Any,
+    labels: Any,
+    bias: Any,
+    reduction: str,
+    class_weight: Any,
+    label_smoothing: float,
+    ignore_index: int,
+    grad_scale: float,
+    row_scale: Any,
+    wrt: Iterable[str],
+    /,
 ) -> tuple[Any, Any, Any, Any]: ...
 def sigmoid_cross_entropy(outputs: Any, targets: Any, reduction: str, out: Any, /) -> _Pair: ...
 def squared_error(outputs: Any, targets: Any, reduction: str, out: Any, /) -> _Pair: ...
@@ -36,8 +57,8 @@ def absolute_error(outputs: Any, targets: Any, reduction: str, out: Any, /) -> _
 def sgd_update(
     param: Any,
     grad: Any,
-    velocity: Any,
     lr: float,
+    velocity: Any,
     momentum: float,
     nesterov: bool,
     weight_decay: float,

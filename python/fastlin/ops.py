@@ -5,8 +5,8 @@ the kind of array that came first. Inputs never change, except an update's param
 ``out``. float16 and bfloat16 are computed in float32.
 """
 
-from collections.abc import Collection
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Collection
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from fastlin import _core
 
@@ -28,15 +28,24 @@ __all__ = [
 
 Array: TypeAlias = Any
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
+_Op = TypeVar("_Op", bound=Callable[..., Any])
 
-# The checks are all native: in Python, they would take longer than a small operation does.
+
+def _native(function: _Op) -> _Op:
+    """Skip the frame of a function that only hands its parameters, in order, to its namesake.
+
+    The checks are all native too: in Python, they would take longer than a small operation does.
+    """
+    return _core.shortcut(function, getattr(_core, function.__name__))
 
 
+@_native
 def matmul(a: Array, b: Array, *, out: Array | None = None) -> Array:
     """``a @ b`` for vectors and matrices of one float type. Transposed views are not copied."""
     return _core.matmul(a, b, out)
 
 
+@_native
 def linear(
     x: Array,
     weight: Array,
@@ -58,6 +67,7 @@ def linear(
     return _core.linear(x, weight, bias, activation, out)
 
 
+@_native
 def softmax_cross_entropy(
     logits: Array,
     labels: Array,
@@ -101,12 +111,19 @@ def softmax_cross_entropy(
     """
     return _core.softmax_cross_entropy(
         logits,
-        (labels, reduction, class_weight, label_smoothing, ignore_index, grad_scale, row_scale),
+        labels,
+        reduction,
+        class_weight,
+        label_smoothing,
+        ignore_index,
+        grad_scale,
+        row_scale,
         gradient,
         out,
     )
 
 
+@_native
 def linear_cross_entropy(
     x: Array,
     weight: Array,
@@ -139,15 +156,22 @@ def linear_cross_entropy(
         Each gradient has its operand's shape and type. With ``reduction="none"`` they are those of
         the losses' sum.
     """
-    x_wanted, weight_wanted, bias_wanted = "x" in wrt, "weight" in wrt, "bias" in wrt
-    if x_wanted + weight_wanted + bias_wanted != len(wrt):
-        raise ValueError(f"wrt must be a collection of 'x', 'weight' and 'bias', not {wrt!r}")
-    settings = labels, reduction, class_weight, label_smoothing, ignore_index, grad_scale, row_scale
     return _core.linear_cross_entropy(
-        x, weight, bias, settings, x_wanted, weight_wanted, bias_wanted
+        x,
+        weight,
+        labels,
+        bias,
+        reduction,
+        class_weight,
+        label_smoothing,
+        ignore_index,
+        grad_scale,
+        row_scale,
+        wrt,
     )
 
 
+@_native
 def sigmoid_cross_entropy(
     outputs: Array, targets: Array, *, reduction: Reduction = "mean", out: Array | None = None
 ) -> tuple[Array, Array]:
@@ -158,6 +182,7 @@ def sigmoid_cross_entropy(
     return _core.sigmoid_cross_entropy(outputs, targets, reduction, out)
 
 
+@_native
 def squared_error(
     outputs: Array, targets: Array, *, reduction: Reduction = "mean", out: Array | None = None
 ) -> tuple[Array, Array]:
@@ -168,6 +193,7 @@ def squared_error(
     return _core.squared_error(outputs, targets, reduction, out)
 
 
+@_native
 def absolute_error(
     outputs: Array, targets: Array, *, reduction: Reduction = "mean", out: Array | None = None
 ) -> tuple[Array, Array]:
@@ -178,26 +204,31 @@ def absolute_error(
     return _core.absolute_error(outputs, targets, reduction, out)
 
 
+@_native
 def softmax(x: Array, *, out: Array | None = None) -> Array:
     """The softmax along the last axis. `out` may be `x`."""
     return _core.softmax(x, out)
 
 
+@_native
 def log_softmax(x: Array, *, out: Array | None = None) -> Array:
     """The logarithm of the softmax along the last axis. `out` may be `x`."""
     return _core.log_softmax(x, out)
 
 
+@_native
 def sigmoid(x: Array, *, out: Array | None = None) -> Array:
     """``1 / (1 + exp(-x))``. `out` may be `x`."""
     return _core.sigmoid(x, out)
 
 
+@_native
 def relu(x: Array, *, out: Array | None = None) -> Array:
     """``maximum(x, 0)``. `out` may be `x`."""
     return _core.relu(x, out)
 
 
+@_native
 def sgd_update(
     param: Array | list[Array],
     grad: Array | list[Array],
@@ -219,7 +250,7 @@ def sgd_update(
     lr, momentum, nesterov, weight_decay
         As in PyTorch: the decay is added to the gradient.
     """
-    _core.sgd_update(param, grad, velocity, lr, momentum, nesterov, weight_decay)
+    _core.sgd_update(param, grad, lr, velocity, momentum, nesterov, weight_decay)
 
 
 def adam_update(

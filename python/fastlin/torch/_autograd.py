@@ -57,8 +57,8 @@ class _OfHostLogits(Function):
     """_Precomputed, pared down for the commonest call, so that it keeps up with a C++ node."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, settings: Any) -> Any:
-        loss, gradient = softmax_cross_entropy(logits, settings, True, None)
+    def forward(ctx: Any, logits: Tensor, problem: Problem) -> Any:
+        loss, gradient = softmax_cross_entropy(logits, *problem, 1.0, None, True, None)
         ctx.save_for_backward(gradient)
         return loss
 
@@ -108,7 +108,7 @@ def loss_of(problem: Problem, *layer: Tensor) -> Any:
     elif at_once and len(layer) > 1:
         loss = _precompute(problem, *layer)
     elif at_once and x.is_cpu:
-        loss = _of_host_logits(x, (*problem, 1.0, None))
+        loss = _of_host_logits(x, problem)
     else:
         loss = _recompute(problem, *layer)
     if dtype is float32 or dtype is loss.dtype or torch.is_autocast_enabled(x.device.type):

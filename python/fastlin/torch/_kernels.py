@@ -4,6 +4,7 @@ A layer is (logits,), (x, weight) or (x, weight, bias).
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, TypeAlias
 
 import torch
@@ -31,14 +32,14 @@ def evaluate(
 def _run(
     layer: Sequence[Tensor], wanted: Sequence[bool], upstream: Tensor | None, problem: Problem
 ) -> Sequence[Any]:
-    settings = (*problem, 1.0, upstream)
     if len(layer) == 1:
-        return _core.softmax_cross_entropy(layer[0], settings, wanted[0], None)
+        return _core.softmax_cross_entropy(layer[0], *problem, 1.0, upstream, wanted[0], None)
     x, weight, bias = layer[0], layer[1], layer[2] if len(layer) == 3 else None
     if weight.is_cuda and weight.dtype in _HALVES and len(x) > 0:
         return with_pytorch_products(layer, wanted, upstream, problem)
+    wrt = compress(("x", "weight", "bias"), wanted)
     results = _core.linear_cross_entropy(
-        x, weight, bias, settings, wanted[0], wanted[1], wanted[-1]
+        x, weight, problem[0], bias, *problem[1:], 1.0, upstream, wrt
     )
     return results[: 1 + len(layer)]
 
