@@ -59,6 +59,14 @@ class SparseRows {
   }
 
  private:
+  static constexpr Index kRowsAhead = 4;
+
+  // A row is too short for the hardware to catch on. Its first line was asked for earlier.
+  template <class V>
+  FASTLIN_INLINE static void fetch(const V* row, Index count) {
+    for (Index e = count - 1; e > 0; e -= 64 / sizeof(V)) __builtin_prefetch(row + e);
+  }
+
   FASTLIN_INLINE static bool is_far(T offset) { return offset * offset > 16; }
 
   // Returns the largest product's magnitude.
@@ -108,6 +116,10 @@ class SparseRows {
     } else {
       const Index run = rows.order ? 1 : rows.count;  // rows that follow each other in x
       for (Index i = 0; i < rows.count; i += run) {
+        if (const Index later = i + kRowsAhead; rows.order && later < rows.count) {
+          const Index first = offsets[rows[later]], count = starts[later + 1] - starts[later];
+          fetch(indices + first, count), fetch(stored + first, count);
+        }
         const Index first = offsets[rows[i]], start = starts[i];
         rescale(indices + first, stored + first, starts[i + run] - start, columns + start,
                 values + start);

@@ -33,7 +33,7 @@ def assert_summarises(statistics, X, weights, tolerance):
 @pytest.mark.parametrize("seed", range(24))
 def test_statistics_of_any_type_and_layout(seed, layout, device):
     rng = np.random.default_rng(seed)
-    rows, columns = rng.choice([1, 2, 130, 2500]), rng.choice([1, 3, 8, 31, 300])
+    rows, columns = rng.choice([1, 2, 130, 4500]), rng.choice([1, 3, 8, 31, 300])
     types = [np.float32, np.float64, np.uint8, np.float16, np.int32, np.int64]
     dtype = types[seed % (2 if layout == "sparse" else 6)]
     X = abs(rng.normal(size=(rows, columns))).clip(0.3, 2) * 9 * (rng.random((rows, columns)) < 0.7)
@@ -112,3 +112,14 @@ def test_curvature(rows, sparse, device):
     norms = np.square(Z).sum(1)
     assert top == pytest.approx(np.linalg.eigvalsh(Z.T @ Z / rows)[-1], rel=0.05)
     assert np.quantile(norms, 0.999) <= longest <= 1.05 * norms.max()
+
+
+@pytest.mark.no_stand_in
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
+@pytest.mark.parametrize("columns", [1, 3, 21])
+def test_tall_unweighted_rows(layout, dtype, columns, device):
+    X = np.random.default_rng(columns).integers(0, 200, (20_011, columns)).astype(dtype)
+    X[-1] = 255
+    statistics = column_statistics(dataset(LAYOUTS[layout](X), device))
+    assert_summarises(statistics, X, np.ones(len(X)), 1e-6)

@@ -248,7 +248,14 @@ def outcome(function, *args, **keywords):
 def test_arguments_bind_as_they_do_in_python(name):
     op, rng = getattr(ops, name), np.random.default_rng(0)
     values = {
-        **{"x": X, "logits": X, "weight": W, "bias": W[:, 0], "labels": Y % 3, "activation": "tanh"},
+        **{
+            "x": X,
+            "logits": X,
+            "weight": W,
+            "bias": W[:, 0],
+            "labels": Y % 3,
+            "activation": "tanh",
+        },
         **{"reduction": "sum", "label_smoothing": 0.1, "ignore_index": 1, "grad_scale": 2.0},
         **{"row_scale": X[:, 0], "gradient": False, "wrt": {"x"}},
     }

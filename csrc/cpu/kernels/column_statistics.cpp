@@ -3,6 +3,7 @@
 #include "core/summary.hpp"
 #include "cpu/kernels/copy.hpp"
 #include "cpu/kernels/kernels.hpp"
+#include "cpu/kernels/simd_convert.hpp"
 #include "cpu/kernels/simd_math.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
@@ -131,15 +132,16 @@ class DenseSummaries {
       const V deviation = (x - pivot) * shrink, weighted = weight * deviation;
       first += weighted;
       second += weighted * deviation;
-      at_least += bit_cast<V>(bit_cast<Mask<T>>(weight) & (x == least));
-      at_greatest += bit_cast<V>(bit_cast<Mask<T>>(weight) & (x == greatest));
+      at_least = x == least ? at_least + weight : at_least;
+      at_greatest = x == greatest ? at_greatest + weight : at_greatest;
     }
 
     FASTLIN_UNROLL
     for (Index part = 0; part < kParts; ++part) {
-      const auto wide = [&](const V& value) FASTLIN_LAMBDA {
-        const T* lanes = reinterpret_cast<const T*>(&value) + part * kWidth<double>;
-        return __builtin_convertvector(load_bytes<VecLike<T, double>>(lanes), Vec<double>);
+      // By a shuffle: to take a sum's address would keep it in memory through the loops above.
+      const auto wide = [part](V value) FASTLIN_LAMBDA {
+        if (part > 0) value = shuffle<[](int i) { return i ^ (W / 2); }>(value, value);
+        return __builtin_convertvector(resized<VecLike<T, double>>(value), Vec<double>);
       };
       const Vec<double> offset = wide(first) * (block.unit / block.total);
       const Vec<double> spread = max(wide(second) - wide(first) * offset, Vec<double>{});
@@ -239,29 +241,44 @@ void merge_in_turn(const Lane& lane, const Summaries& summaries, Index cols, con
 }
 
 template <class T>
-void dense_statistics(const Matrix& x, Selection rows, const ColumnStatistics& op) {
+void dense_statistics(const Matrix& x, Selection rows, const Matrix& weights, const Matrix& table) {
   if (rows.count == 0) return;
   const double cycles = rows.count * (6.0 * ceil_div(x.cols, kWidth<T>) + 4);
   const Index threads = min<Index>(threads_for(cycles), ceil_div(rows.count, 128));
   run_team(static_cast<int>(threads), [&](const Lane& lane) {
     Scratch scratch;
-    DenseSummaries<T> summaries(x, op.weights, scratch);
+    DenseSummaries<T> summaries(x, weights, scratch);
     summaries.add(rows.part(lane.share(rows.count)));
-    merge_in_turn(lane, summaries, x.cols, op.statistics);
+    merge_in_turn(lane, summaries, x.cols, table);
   });
 }
 
-// Rows too short to fill a few vectors are read as one long row for each kWidth of them.
+// Unweighted rows in order can be read where they lie, as a matrix of a better shape: each `group`
+// of short rows, or of one contiguous column's values, as one long row.
 template <class T>
 void dense_statistics(const ColumnStatistics& op) {
   constexpr Index W = kWidth<T>;
-  const Matrix& x = op.x.dense;
-  const bool joins = x.cols < 4 * W && x.is_packed() && !op.rows.order && !op.weights;
-  const Index joined = joins && op.rows.count >= 128 * W ? op.rows.count / W : 0;
-  const void* first = x.row_range({op.rows.first, op.rows.first}).data;
-  dense_statistics<T>(Matrix::packed(first, x.dtype, joined, W * x.cols), Selection::all(joined),
-                      op);
-  dense_statistics<T>(x, op.rows.part({joined * W, op.rows.count}), op);
+  const Matrix x = op.x.dense;
+  const bool by_columns = x.row_stride == 1;
+  const Index group = by_columns ? 4 * W : W;
+  const bool joins = (by_columns || (x.cols < 4 * W && x.is_packed())) && !op.rows.order &&
+                     !op.weights && op.rows.count >= 256 * W;
+  const Index joined = joins ? op.rows.count / group : 0;
+  const auto summarize_joined = [&](Range cols) {
+    const void* first = x.row_range({op.rows.first, op.rows.first}).col_range(cols).data;
+    dense_statistics<T>(Matrix::packed(first, x.dtype, joined, group * cols.size()),
+                        Selection::all(joined), {}, op.statistics.col_range(cols));
+  };
+  if (joins && by_columns) {
+    // With few columns, the threads share out each one's rows instead.
+    const double cycles = x.cols < 4 * available_threads() ? 0 : 8.0 * op.rows.count * x.cols / W;
+    parallel_for(x.cols, 1, cycles, [&](Range mine) {
+      for (Index j = mine.begin; j < mine.end; ++j) summarize_joined({j, j + 1});
+    });
+  } else if (joins) {
+    summarize_joined({0, x.cols});
+  }
+  dense_statistics<T>(x, op.rows.part({joined * group, op.rows.count}), op.weights, op.statistics);
 }
 
 void sparse_statistics(const ColumnStatistics& op) {

@@ -27,10 +27,47 @@ void copy_column(const T* from, Index stride, Selection rows, T* to) {
   for (Index i = 0; i < rows.count; ++i) to[i] = from[rows[i] * stride];
 }
 
+// Interleaves the lanes of half `A` of one run of vectors with those of half `B`.
+template <int A, int B, class V, int N>
+FASTLIN_INLINE V zip(const V (&run)[N]) {
+  constexpr int W = kWidth<ScalarOf<V>>;
+  return shuffle<[](int i) { return i / 2 + (i % 2 ? W + B % 2 * W / 2 : A % 2 * W / 2); }>(
+      run[A / 2], run[B / 2]);
+}
+
+// A perfect shuffle doubles each value's position, modulo one less than their count. To multiply it
+// by W is to transpose W packed rows, at a cost in proportion to their width.
+template <class T, int Cols>
+void unpack_rows(const T* from, Index count, Columns<T> to) {
+  constexpr int W = kWidth<T>;
+  for (Index first = 0; first < count; first += W, from += Cols * W) {
+    Vec<T> run[Cols];
+    FASTLIN_UNROLL
+    for (int v = 0; v < Cols; ++v) run[v] = load(from + v * W);
+    FASTLIN_UNROLL
+    for (int factor = 1; factor < W; factor *= 2) {
+      [&]<int... I>(std::integer_sequence<int, I...>) FASTLIN_LAMBDA {
+        const Vec<T> zipped[] = {zip<I, I + Cols>(run)...};
+        ((run[I] = zipped[I]), ...);
+      }(std::make_integer_sequence<int, Cols>{});
+    }
+    FASTLIN_UNROLL
+    for (int c = 0; c < Cols; ++c) store(to[c] + first, run[c]);
+  }
+}
+
 template <class T>
 void transpose_in(const Matrix from, Selection rows, Columns<T> to) {
   if (from.cols == 1) return copy_column(from.at<T>(), from.row_stride, rows, to.data);
-  for (Index first = 0; first < rows.count; first += kWidth<T>) {
+  constexpr int kWidestUnpacked = kWidth<T> * 3 / 4;
+  Index first = 0;
+  if (from.cols <= kWidestUnpacked && from.is_packed() && !rows.order) {
+    first = rows.count / kWidth<T> * kWidth<T>;
+    with_constant<kWidestUnpacked>(from.cols, [&]<int Cols>() FASTLIN_LAMBDA {
+      unpack_rows<T, Cols>(from.at<T>(rows.first), first, to);
+    });
+  }
+  for (; first < rows.count; first += kWidth<T>) {
     const T* sources[kWidth<T>];
     FASTLIN_UNROLL
     for (int i = 0; i < kWidth<T>; ++i) {

@@ -1,7 +1,9 @@
 #include "core/dispatch.hpp"
+#include "cpu/kernels/columns.hpp"
 #include "cpu/kernels/copy.hpp"
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/kernels/simd_convert.hpp"
+#include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
 
 namespace fastlin::cpu::FASTLIN_ISA {
@@ -93,6 +95,37 @@ void gather_down(const Gather op) {
   }
 }
 
+// The same from contiguous rows, which are turned in registers. Those of another type are packed
+// and in order, so that they can be converted as one long row.
+template <class T>
+void gather_turning(const Gather& op) {
+  const Index cols = op.from.cols, height = round_up(ceil_div(2048, cols), kWidth<T>);
+  Scratch scratch;
+  T* const converted = op.from.dtype == kDType<T> ? nullptr : scratch.take<T>(height * cols);
+  for (Index first = 0; first < op.rows.count; first += height) {
+    const Selection rows = op.rows.window(first, height);
+    const Columns<T> turned{op.to.at<T>(first), op.to.col_stride};
+    if (converted) {
+      const void* source = op.from.row_range({rows.first, rows.first}).data;
+      gather_rows<T>({Matrix::packed(source, op.from.dtype, 1, rows.count * cols),
+                      Selection::all(1),
+                      {},
+                      Matrix::packed(converted, kDType<T>, 1, rows.count * cols)});
+      to_columns(Matrix::packed(converted, kDType<T>, rows.count, cols), Selection::all(rows.count),
+                 turned);
+    } else {
+      to_columns(op.from, rows, turned);
+    }
+    const auto [shifts, scales] = op.standardizer;
+    for (Index j = 0; j < cols; ++j) {
+      const T shift = shifts ? static_cast<const T*>(shifts)[j] : 0;
+      const T scale = scales ? static_cast<const T*>(scales)[j] : 1;
+      for (T *at = turned[j], *end = at + rows.count; at < end; at += kWidth<T>)
+        store(at, poisoned<T>((load(at) - shift) * scale));
+    }
+  }
+}
+
 // Down the columns of a small block, which uses each cache line of a column-major array for several
 // rows, and then turned in registers.
 template <class T>
@@ -114,6 +147,12 @@ void gather_strided(const Gather& op) {
 
 template <class T>
 void gather_columns(const Gather& op) {
+  // A few values are picked from a row sooner than a square of rows is turned.
+  const bool turns =
+      op.from.is_packed() && !op.rows.order
+          ? op.from.cols > 1
+          : op.from.dtype == kDType<T> && op.from.col_stride == 1 && op.from.cols > 3;
+  if (turns) return gather_turning<T>(op);
   with_any(op.from.dtype, [&]<class S>() { gather_down<T, S>(op); });
 }
 template void gather_columns<float>(const Gather&);

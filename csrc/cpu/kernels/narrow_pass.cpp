@@ -31,7 +31,7 @@ struct Plan {
 };
 
 // Whether vectors should run down the columns. They save adding up lanes for each row and output,
-// but unless X is column-major its values must be picked one by one.
+// but unless X is column-major it must be turned, which costs least if it is copied anyway.
 template <class T>
 bool by_columns(const Pass& pass, Index rows) {
   const Matrix& x = pass.examples.features.dense;
@@ -39,7 +39,9 @@ bool by_columns(const Pass& pass, Index rows) {
   if (rows < 32) return false;
   if (ColumnChunks<T>::can_read(x, pass.examples.rows)) return true;
   if (x.cols < kWidth<T> && x.dtype != kDType<T>) return true;
-  return x.cols * (1.5 + outputs / kWidth<T>) < 4 + 3 * outputs;
+  const bool is_copied = pass.model.standardizer && pass.goal == Goal::descend;
+  if (x.cols < 2 * kWidth<T> && x.dtype == kDType<T> && is_copied) return true;
+  return x.cols * (0.75 + outputs / kWidth<T>) < 4 + 3 * outputs;
 }
 
 template <class T>

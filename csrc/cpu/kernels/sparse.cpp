@@ -2,6 +2,7 @@
 
 #include "core/dispatch.hpp"
 #include "cpu/kernels/kernels.hpp"
+#include "cpu/kernels/spans.hpp"
 #include "cpu/threads.hpp"
 
 namespace fastlin::cpu::FASTLIN_ISA {
@@ -152,6 +153,13 @@ void Sparse<T>::scale_rows(const T* scale, const Matrix& from, const Matrix& to)
 
 template <class T>
 void Sparse<T>::add_rows(const Matrix& deltas, T* totals) {
+  if (deltas.row_stride == 1) {
+    Vec<T> sum{};
+    for_vectors<T>({0, deltas.rows},
+                   [&](auto slot) FASTLIN_LAMBDA { sum += slot.read(deltas.at<T>()); });
+    *totals += reduce_sum(sum);
+    return;
+  }
   for (Index k = 0; k < deltas.cols; k += kWidth<T>) {
     const Index lanes = min<Index>(deltas.cols - k, kWidth<T>);
     Vec<T> sum{};
