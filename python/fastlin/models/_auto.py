@@ -50,7 +50,7 @@ class Tuner:
         if isinstance(solver, SGD) and isinstance(solver.lr, str):
             typical, worst = self._sharpness
             steps *= worst / typical  # makes up for a rate that outliers hold down
-        steps = min(steps, _UPDATE_BUDGET / self._problem.architecture.size)
+        steps = min(steps, _UPDATE_BUDGET / self._problem.given_architecture.size)
         least, most = _EPOCH_RANGE
         return min(max(math.ceil(steps / steps_per_epoch), least), most)
 

@@ -162,7 +162,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
             self._fitted = before  # a callback is shown the unfinished fit
         if isinstance(outcome, DivergenceError):
             raise outcome
-        self._fitted = outcome
+        self._fitted = problem.widened(outcome)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:

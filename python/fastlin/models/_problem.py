@@ -10,12 +10,14 @@ import numpy as np
 
 from .. import _core
 from .._numerics import ColumnStatistics, column_statistics
-from ..solvers import Solver, Stochastic
+from .._settings import is_auto
+from ..solvers import SGD, Solver, Stochastic
 from ._arrays import Array, Floats
 from ._features import CPU, Features, read_features
 from ._fitted import Fitted, History, Progress, Seen
 from ._frames import column_labels, labels_conflict
 from ._group import Group
+from ._narrowing import Narrowing
 from ._predictor import Predictor, join
 from ._standardize import far_from_centre, feature_scaling, recentred, reined_in, target_scaling
 from ._targets import Coding, Targets, agree_on_coding, read_target, read_weights, weigh_by_class
@@ -95,7 +97,8 @@ class Problem:
         if validated:
             with group:
                 validation = self._read_validation(validation_data, training)
-        elif not incremental and getattr(self.solver, "patience", None):
+        training, validation = self._narrow(training, validation)
+        if not (validated or incremental) and getattr(self.solver, "patience", None):
             training, validation = self._hold_out(training)
         self.class_factors = model._class_factors(training, self.coding, group)
         self.training, self.validation = self.weighted(training), validation
@@ -165,13 +168,41 @@ class Problem:
         if given is None:  # another rank has some
             return training._replace(subset=np.empty(0, np.int64))
         X, y, weights = unpack_validation(given)
-        features = read_features(X)
+        features = read_features(X, fitting=True)
         self.model._check_validation_columns(X, features, self.row_shape, self.names)
         rows, name = features.shape[0], "the validation y"
         if not rows:
             return self._read_validation(None, training)
         targets = self.model._encode(read_target(y, rows, name), self.coding, name)
         return Examples(features, targets, read_weights(weights, rows, "the validation weights"))
+
+    def _narrow(
+        self, training: Examples, validation: Examples | None
+    ) -> tuple[Examples, Examples | None]:
+        """Leave out the empty columns, where that pays. `widened` brings them back."""
+        self._given = [examples.features for examples in (training, validation) if examples]
+        self.given_architecture, self._narrowing = self.architecture, None
+        if (
+            self.sparse
+            and self.architecture.linear
+            and self.group.size == 1
+            and _gains_from_narrowing(self.model, self.solver)
+        ):
+            self._narrowing = Narrowing.of(self._given, self.previous)
+        if not (narrowing := self._narrowing):
+            return training, validation
+        widths = len(narrowing.kept), self.architecture.widths[-1]
+        self.architecture = self.architecture._replace(widths=widths)
+        self.previous = self.previous and narrowing.narrow(self.previous)
+        self.continued = self.continued and self.previous
+        return (
+            training._replace(features=narrowing.features(training.features)),
+            validation and validation._replace(features=narrowing.features(validation.features)),
+        )
+
+    def widened(self, fitted: Fitted) -> Fitted:
+        """What the model keeps of a solver's result."""
+        return self._narrowing.widen(fitted) if self._narrowing else fitted
 
     def _hold_out(self, examples: Examples) -> tuple[Examples, Examples]:
         rows = examples.rows
@@ -221,7 +252,9 @@ class Problem:
         if automatic or full_batch or auto_rate or self.checks_convergence:
             self.statistics = self._feature_statistics()  # of these rows alone
             features = _merged(before.features, self.statistics)
-        scaling = feature_scaling(model, self.row_shape, features)
+        scaling = feature_scaling(
+            model, self.row_shape, features, self._narrowing and self._narrowing.kept
+        )
         if recentre and features and (auto_rate or far_from_centre(features, scaling)):
             scaling = recentred(scaling, features)
         self.seen = Seen(before.rows + self.rows, before.weight + self.weight, features, targets)
@@ -270,9 +303,8 @@ class Problem:
     def check_finite(self) -> None:
         """Raise on every rank if X is to blame for a result that is not finite."""
         with self.group:
-            self.training.features.check_finite()
-            if self.validation and self.validation.features is not self.training.features:
-                self.validation.features.check_finite("The validation X")
+            for features, name in zip(self._given, ("X", "The validation X"), strict=False):
+                features.check_finite(name)
 
     @property
     def output_scale(self) -> float:
@@ -298,7 +330,10 @@ class Problem:
     def starting_point(self) -> Array | None:
         """The first parameters, or None for zeros."""
         if self.previous:
-            return join(self.previous.predictor.expressed(self.features, self.targets))
+            predictor = self.previous.predictor
+            if predictor.features is self.features and predictor.targets is self.targets:
+                return predictor.parameters
+            return join(predictor.expressed(self.features, self.targets))
         if self.architecture.linear:
             return None
         architecture = self.architecture
@@ -327,6 +362,13 @@ def _picks_rows(solver: Solver) -> bool:
     if not isinstance(solver, Stochastic):
         return False
     return solver.shuffle or (not isinstance(solver.batch_size, str) and solver.batch_size < 32)
+
+
+def _gains_from_narrowing(model: Model, solver: Solver) -> bool:
+    if isinstance(model.standardize, (tuple, list)):
+        return False  # a given centre moves even an empty column's weight
+    plain = isinstance(solver, SGD) and not (solver.momentum or model.l1 or is_auto(solver.lr))
+    return bool(model.standardize) or not plain  # plain steps never visit an empty column
 
 
 def _merged(before: ColumnStatistics | None, now: ColumnStatistics) -> ColumnStatistics:

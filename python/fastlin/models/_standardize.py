@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._numerics import ColumnStatistics
-from ._arrays import Floats, to_numpy
+from ._arrays import Array, Floats, to_numpy
 from ._predictor import Scaling
 
 if TYPE_CHECKING:
@@ -19,14 +19,18 @@ _LEAST_RANGE = 1e-140
 
 
 def feature_scaling(
-    model: Model, row_shape: tuple[int, ...], statistics: ColumnStatistics | None
+    model: Model,
+    row_shape: tuple[int, ...],
+    statistics: ColumnStatistics | None,
+    columns: Array | None,
 ) -> Scaling | None:
+    """`columns` are those that the statistics describe, if not all."""
     if isinstance(model.standardize, (tuple, list)):
         return _explicit(model.standardize, row_shape, center=model.fit_intercept)
     if not model.standardize:
         return None
     assert statistics is not None
-    _check_squares(statistics, "X")
+    _check_squares(statistics, "X", columns)
     return Scaling(*statistics.standardizer(center=model.fit_intercept))
 
 
@@ -54,9 +58,10 @@ def target_scaling(statistics: ColumnStatistics, *, center: bool) -> Scaling:
     return Scaling(statistics.mean * center, 1 / deviation)
 
 
-def _check_squares(statistics: ColumnStatistics, name: str) -> None:
+def _check_squares(statistics: ColumnStatistics, name: str, columns: Array | None = None) -> None:
     least, greatest = statistics.extremes
-    for column in np.flatnonzero((least < greatest) & (greatest - least < _LEAST_RANGE))[:1]:
+    for at in np.flatnonzero((least < greatest) & (greatest - least < _LEAST_RANGE))[:1]:
+        column = at if columns is None else columns[at]
         raise ValueError(
             f"The values in column {column} of {name} are too small: their squares underflow"
         )
