@@ -157,6 +157,17 @@ py::object compact(BoundDataset& data, py::handle scale) {
                         adopt(found->kept), adopt(found->targets), adopt(found->factors));
 }
 
+py::array columns_of(BoundDataset& data, py::handle positions) {
+  const py::array columns = packed_array(positions, DType::int64);
+  const Host result(data.get().real(), data.get().rows().count, columns.size());
+  const std::span chosen(static_cast<const Index*>(columns.data()), columns.size());
+  {
+    const WithoutGil released;
+    take_columns(data.get(), chosen, result.matrix);
+  }
+  return result.array;
+}
+
 py::array take_outputs(const BoundNetwork& bound, BoundDataset& data, py::handle positions) {
   bound.check_device(data);
   const Model& model = bound.network.model();
@@ -325,6 +336,7 @@ void bind_numerics(py::module_& module) {
   module.def("take_labels", take_targets<&Targets::labels>);
   module.def("take_weights", take_targets<&Targets::weights>);
   module.def("take_values", take_targets<&Targets::values>);
+  module.def("take_columns", columns_of);
   module.def("take_outputs", take_outputs);
   module.def("solve_positive", solve_positive, "matrix"_a, "rows"_a, py::kw_only(),
              "factored"_a = false);

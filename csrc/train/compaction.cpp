@@ -1,6 +1,7 @@
 #include "train/compaction.hpp"
 
 #include <cmath>
+#include <stdexcept>
 
 #include "core/dispatch.hpp"
 
@@ -81,6 +82,22 @@ std::optional<Compaction> compact_columns(const Dataset& data, const double* sca
   return with_float(data.real(), [&]<class T>() {
     return with_index(x.index_type,
                       [&]<class I>() { return compact<T, I>(x, data.rows(), scale); });
+  });
+}
+
+void take_columns(const Dataset& data, std::span<const Index> columns, const Matrix& to) {
+  const Matrix x = data.features().dense;
+  if (!x || !data.device().is_host()) throw std::invalid_argument("X must be dense, on the host");
+  for (const Index j : columns) {
+    if (j < 0 || j >= x.cols) throw std::out_of_range("X has no such column");
+  }
+  with_any(x.dtype, [&]<class S>() {
+    std::vector<S> picked(columns.size());
+    const Matrix row = Matrix::packed(picked.data(), x.dtype, 1, to.cols);
+    for (Index i = 0; i < to.rows; ++i) {
+      for (Index c = 0; c < to.cols; ++c) picked[c] = *x.at<S>(data.rows()[i], columns[c]);
+      data.device().gather({row, Selection::all(1), {}, to.row_range({i, i + 1})});
+    }
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "train/dataset.hpp"
@@ -23,6 +24,9 @@ struct Compaction {
 
 // `scale` is the standardizer's, for merging, or null. Returns nothing if little would be saved.
 std::optional<Compaction> compact_columns(const Dataset& data, const double* scale);
+
+// to = those columns of dense rows on the host, in the data's real type.
+void take_columns(const Dataset& data, std::span<const Index> columns, const Matrix& to);
 
 // Whether any row stores a column twice.
 bool repeats_entries(const Csr& x);

@@ -6,6 +6,7 @@
 #include "core/math.hpp"
 #include "cpu/host.hpp"
 #include "cpu/scratch.hpp"
+#include "train/randomness.hpp"
 #include "train/vectors.hpp"
 
 namespace fastlin {
@@ -186,11 +187,14 @@ double proximal_direction(const Hessian<T>& hessian, const Secants<T>& secants,
   }
   ProximalModel<T> model(hessian, secants, free);
 
-  // Sweeps go on until one gains next to nothing beside those before it.
+  // Sweeps go on until one gains next to nothing beside those before it. On correlated features, a
+  // fixed order can need hundreds of times as many as a shuffled one (Sun and Ye, 2021).
+  std::vector<Index> order(free.size());
   double gained = 0;
   for (Index sweep = 1; sweep <= 4 || budget > 0; ++sweep) {
     double gain = 0;
-    for (Index f = 0; f < std::ssize(free); ++f) {
+    Randomness{}.shuffle(order, sweep, 0);
+    for (const Index f : order) {
       const double curvature = model.diagonal(f);
       const double unpenalized = target[f] - (gradient[free[f]] + model.slope(f)) / curvature;
       const double best = unpenalized - clamp_magnitude(unpenalized, l1[free[f]] / curvature);

@@ -34,6 +34,15 @@ def converged(X, targets, outputs, *args, **options):
     return solution.parameters.reshape(-1, outputs)
 
 
+def steepest_slope(oracle, found, X, targets, weights, l2, l1):
+    """The largest element of the objective's least subgradient."""
+    _, gradient = oracle.evaluate(found.ravel(), X, targets, weights / weights.sum())
+    W, slopes = found[:-1], gradient.reshape(found.shape)
+    smooth = slopes[:-1] + l2 * W
+    slopes[:-1] = np.where(W == 0, np.maximum(abs(smooth) - l1, 0), smooth + l1 * np.sign(W))
+    return abs(slopes).max()
+
+
 def correlated(rng, rows, columns):
     return rng.normal(size=(rows, columns)) + 2 * rng.normal(size=(rows, 1))
 
@@ -82,17 +91,56 @@ def test_the_optimality_conditions_hold(loss, shape, l1, dtype, device):
     found = converged(X, {"values": targets}, 3, loss, device, settings=settings, l2=l2, l1=l1)
 
     oracle = NumpyNetwork([shape[1], 3], loss, **settings)
-    _, gradient = oracle.evaluate(found.ravel(), X, targets, np.full(shape[0], 1 / shape[0]))
-    W, slopes = found[:-1], gradient.reshape(-1, 3)
-    smooth = slopes[:-1] + l2 * W
-    slopes[:-1] = np.where(W == 0, np.maximum(abs(smooth) - l1, 0), smooth + l1 * np.sign(W))
-    assert abs(slopes).max() < 3e-5
+    assert steepest_slope(oracle, found, X, targets, np.ones(len(targets)), l2, l1) < 3e-5
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.parametrize("l1", [10, 0.1, 2e-3])  # no weight, a few, and more than a set may hold
+@pytest.mark.parametrize("loss", ["softmax", "sigmoid", "squared_error", "huber"])
+def test_working_sets_end_at_the_optimum(loss, l1, dtype):
+    rng = np.random.default_rng(0)
+    X = np.asarray(rng.integers(0, 4, (200, 520)), dtype, order="F" if dtype == np.uint8 else "C")
+    X[:, 0] = 3
+    targets, weights = np.eye(3)[draw_labels(rng, X, 3)], rng.choice([0, 1, 3.0], 200)
+    subset, seen = rng.permutation(200)[:180], []
+    given = {"values": targets, "weights": weights, "subset": subset}
+    data, model = dataset(X, **given), network(X, [3], loss=loss, huber_delta=0.5)
+    statistics = column_statistics(data)
+
+    def look(sums):
+        np.testing.assert_allclose(model.evaluate(data), sums, rtol=1e-4)
+        seen.append(sums)
+
+    options = {"loss_scale": 1 / statistics.weight, "l2": 0.01, "l1": l1, "tol": 1e-5}
+    solution = minimize(model, data, statistics, on_iteration=look, **options)
+    assert solution.converged
+    assert solution.iterations == len(seen)
+    oracle, found = (
+        NumpyNetwork([520, 3], loss, huber_delta=0.5),
+        solution.parameters.reshape(-1, 3),
+    )
+    rows = X[subset].astype(float), targets[subset], weights[subset]
+    assert steepest_slope(oracle, found, *rows, 0.01, l1) < 1e-4
+
+
+@pytest.mark.parametrize("most", [1, 4, 9])
+def test_working_sets_share_the_iterations(most):
+    X = correlated(np.random.default_rng(0), 100, 900)
+    solution = fit(X, {"values": X[:, :50].sum(1)}, [1], "squared_error", l1=0.01, max_iter=most)
+    assert (solution.iterations, solution.converged) == (most, False)
+
+
+def test_a_lasso_on_features_with_a_common_factor_needs_few_iterations():
+    rng = np.random.default_rng(0)
+    X = correlated(rng, 300, 150)
+    y = X @ rng.normal(size=150) + rng.normal(size=300)
+    converged(X, {"values": y}, 1, "squared_error", l1=0.01, max_iter=20)
 
 
 @STORAGE
 @PRECISION
 @pytest.mark.parametrize("l2", [0, 0.1])
-@pytest.mark.parametrize("shape", [(300, 30), (40, 100)])
+@pytest.mark.parametrize("shape", [(300, 30), (40, 100), (60, 900)])
 def test_elastic_net_has_scikit_learns_zeros(shape, l2, dtype, store, device):
     rng = np.random.default_rng(0)
     X = (correlated(rng, *shape) * rng.uniform(0.3, 3, shape[1]) + 20).astype(dtype)

@@ -14,6 +14,7 @@ threshold, as in Madsen and Nielsen (1993).
 
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,11 +25,14 @@ from ._problem import Layout, Solution, Units, sample_rows
 from ._ranks import ALONE, Floats, Ranks, Reals
 from ._row_span import RowSpan
 from ._statistics import ColumnStatistics, column_statistics
+from ._working_set import WorkingSet, working_sets
 
 DEFAULT_MAX_ITER = 1000
 DEFAULT_TOL = 1e-4
 
 _WINDOW = 10  # iterations over which progress is judged
+
+_Smaller: TypeAlias = Compaction | RowSpan | WorkingSet
 
 
 def minimize(
@@ -68,29 +72,43 @@ def minimize(
         Whether the network must hold each iteration's parameters for `on_iteration`.
     ranks : Ranks, optional
     """
-    smaller: Compaction | RowSpan | None = None
-    if not (ranks or l1):
-        smaller = RowSpan.of(network, data, statistics, ridge=l2 / loss_scale, tol=tol)
-    if not (ranks or smaller):
-        smaller = Compaction.of(network, data, merge=not l1)
-    solved = network
-    if smaller:
-        solved, data = smaller.network, smaller.data
-        statistics = column_statistics(data)
-    search = _Search(solved, data, statistics, loss_scale, l2, l1, ranks or ALONE)
 
-    def report() -> object:
-        if on_iteration and watched:
-            parameters = search.publish()
-            if smaller:
-                network.write(smaller.expand(parameters))
-        return on_iteration and on_iteration(search.loss_sums())
+    def solve(smaller: _Smaller | None, tol: float, max_iter: int) -> Solution:
+        if smaller:
+            problem = smaller.network, smaller.data, column_statistics(smaller.data)
+        else:
+            problem = network, data, statistics
+        search = _Search(*problem, loss_scale, l2, l1, ranks or ALONE)
 
-    solution = search.run(max_iter, tol, report)
-    if smaller:
-        solution = solution._replace(parameters=smaller.expand(solution.parameters))
-        network.write(solution.parameters)
-    return solution
+        def report() -> object:
+            if on_iteration and watched:
+                parameters = search.publish()
+                if smaller:
+                    network.write(smaller.expand(parameters))
+            return on_iteration and on_iteration(search.loss_sums())
+
+        solution = search.run(max_iter, tol, report)
+        if smaller:
+            solution = solution._replace(parameters=smaller.expand(solution.parameters))
+            network.write(solution.parameters)
+        return solution
+
+    if ranks:
+        return solve(None, tol, max_iter)
+    if not l1:
+        span = RowSpan.of(network, data, statistics, ridge=l2 / loss_scale, tol=tol)
+        return solve(span or Compaction.of(network, data, merge=True), tol, max_iter)
+    if compaction := Compaction.of(network, data, merge=False):
+        return solve(compaction, tol, max_iter)
+    done = 0
+    for subset, own_tol in working_sets(
+        network, data, statistics, loss_scale=loss_scale, l1=l1, tol=tol
+    ):
+        solution = solve(subset, own_tol, max_iter - done)
+        done += solution.iterations
+        if not solution.converged:
+            break
+    return solution._replace(iterations=done)
 
 
 class _Search:
