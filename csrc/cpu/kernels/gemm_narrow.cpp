@@ -1,14 +1,14 @@
-// The product for a c narrower than a vector or two, whose spare lanes `gemm` would waste. Here each
-// 16-byte segment of a vector belongs to one column of c, and its lanes to successive steps of the
-// inner dimension. A row of a is read by broadcasting segments, and needs no packing.
+// The product for a c narrower than a vector or two, whose spare lanes `gemm` would waste. Here
+// each 16-byte segment of a vector belongs to one column of c, and its lanes to successive steps of
+// the inner dimension. A row of a is read by broadcasting segments, and needs no packing.
 #include "cpu/kernels/copy.hpp"
 #include "cpu/kernels/gemm.hpp"
 
 namespace fastlin::cpu::FASTLIN_ISA {
 namespace {
 
-constexpr int kRows = kRegisters >= 32 ? 6 : 4;
 constexpr Index kBlockBytes = 96 << 10;
+constexpr Index kAnyTile = 24;  // rows that every height of tile divides
 
 // A panel's segments, summed, fit one vector.
 template <class T>
@@ -47,9 +47,7 @@ template <class T, int Vectors>
 FASTLIN_INLINE Vec<T> add_segments(const Vec<T> (&sums)[Vectors]) {
   constexpr int G = kSegment<T>;
   const auto pair = [&](int v) FASTLIN_LAMBDA {
-    Vec<T> even = sums[v], odd = sums[min(v + 1, Vectors - 1)];
-    exchange<1>(even, odd);
-    return even + odd;
+    return add_pairs(sums[min(v, Vectors - 1)], sums[min(v + 1, Vectors - 1)]);
   };
   Vec<T> total = pair(0);
   if constexpr (G == 4) {
@@ -64,11 +62,12 @@ template <class T, int Vectors>
 __attribute__((noinline)) void multiply_panel(const Matrix a, const T* panel, const Matrix c,
                                               bool accumulate, bool far) {
   constexpr Index G = kSegment<T>, W = kWidth<T>;
+  constexpr int kRows = min(8, (kRegisters - 1) / Vectors - 1);  // and b's vectors, and a broadcast
   const Index whole = a.cols / G * G;
   for (Index i = 0; i < c.rows; i += kRows) {
-    const T* rows[kRows];
+    const T* rows[kRows] = {a.at<T>(i)};
     FASTLIN_UNROLL
-    for (int r = 0; r < kRows; ++r) rows[r] = a.at<T>(min(i + r, c.rows - 1));
+    for (int r = 1; r < kRows; ++r) rows[r] = rows[r - 1] + (i + r < c.rows ? a.row_stride : 0);
     for (int r = 0; far && r < kRows; ++r)
       prefetch_to_l2(rows[r] + kRows * a.row_stride, a.cols * sizeof(T));
     Vec<T> sums[kRows][Vectors] = {};
@@ -109,9 +108,9 @@ FASTLIN_INLINE void for_each_panel(Index cols, const Body& body) {
   const Index panels = ceil_div(cols, kMostVectors<T> * kSegments);
   for (Index p = 0; p < panels; ++p) {
     const Range mine = share(cols, p, panels, kSegments);
-    with_constant<kMostVectors<T>>(
-        ceil_div(mine.size(), kSegments),
-        [&]<int Vectors>() FASTLIN_LAMBDA { body.template operator()<Vectors>(mine); });
+    with_constant<kMostVectors<T>>(ceil_div(mine.size(), kSegments),
+                                   [&]<int Vectors>()
+                                       FASTLIN_LAMBDA { body.template operator()<Vectors>(mine); });
   }
 }
 
@@ -121,7 +120,7 @@ template <class T>
 void gemm_narrow(const Matmul& op) {
   const Index m = op.c.rows, n = op.c.cols, k = op.a.cols, width = round_up(n, kSegments);
   const Index depth = min(round_up(k, kSegment<T>), round_up(kBlockBytes / sizeof(T) / width, 16));
-  const Index height = round_up(kBlockBytes / 4 / sizeof(T) / (depth + n) + 1, kRows);
+  const Index height = round_up(kBlockBytes / sizeof(T) / (depth + n) + 1, kAnyTile);
   // The hardware's own prefetching loses track of several short rows that are read side by side.
   const bool far = op.a.size() * sizeof(T) > 4 << 20 && k * sizeof(T) <= 1024;
   Scratch scratch;
@@ -138,12 +137,13 @@ void gemm_narrow(const Matmul& op) {
     for_each_panel<T>(n, [&]<int Vectors>(Range cols) {
       pack_panel<T, Vectors>(b.col_range(cols), panels + cols.begin * depth);
     });
-    // Some rows of a and c stay in L1 while each panel has its turn.
+    // Some rows of a and c stay cached while each panel has its turn.
     for (Index i = 0; i < m; i += height) {
       const Matmul band = block_of(op, {i, min(i + height, m)}, {0, n});
       for_each_panel<T>(n, [&]<int Vectors>(Range cols) {
         multiply_panel<T, Vectors>(band.a.col_range(inner), panels + cols.begin * depth,
-                                   band.c.col_range(cols), op.accumulate || p > 0, far && cols.begin == 0);
+                                   band.c.col_range(cols), op.accumulate || p > 0,
+                                   far && cols.begin == 0);
       });
       if (inner.end == k) finish<T>(band);
     }

@@ -82,7 +82,8 @@ struct Cost {
   static double vectors(Index count) { return double(ceil_div(count, kWidth<T>)); }
   // Copying a matrix into contiguous rows.
   static double packing(const Matrix& x) {
-    return x.rows * vectors(x.cols) * (x.has_contiguous_rows() ? 1.5 : 5);
+    const double turning = min(5 * round_up(x.rows, kWidth<T>), x.rows * kWidth<T>);
+    return vectors(x.cols) * (x.has_contiguous_rows() ? 1.5 * x.rows : turning);
   }
 
   static double gemm(const Matmul& op) {
@@ -94,7 +95,7 @@ struct Cost {
     if (op.a.col_stride != 1 || op.c.cols > 3 * kWidth<T>) return __builtin_inf();
     const double across = ceil_div(op.c.cols, kSegments), steps = ceil_div(op.a.cols, kSegment<T>);
     const double row = steps * max(0.52 * across, 0.7) + 5 * vectors(op.c.cols);
-    return round_up(op.c.rows, kTileRows) * row + 2 * steps * across +
+    return round_up(op.c.rows, 8) * row + 2 * steps * across +
            (op.b.has_contiguous_rows() ? 0 : packing(op.b));
   }
 

@@ -255,6 +255,14 @@ FASTLIN_INLINE void exchange(V& a, V& b) {
   a = low;
 }
 
+// Adds lanes in pairs within each segment: a's sums go to the even lanes, and b's to the odd.
+template <class V>
+FASTLIN_INLINE V add_pairs(V a, V b) {
+  constexpr int W = kWidth<ScalarOf<V>>, G = kSegment<ScalarOf<V>>;
+  return shuffle<[](int i) { return i % 2 * W + i / G * G + i % G / 2; }>(a, b) +
+         shuffle<[](int i) { return i % 2 * W + i / G * G + i % G / 2 + G / 2; }>(a, b);
+}
+
 // Transposes a square of vectors in registers.
 template <class T, int Step = 1>
 FASTLIN_INLINE void transpose(Vec<T> (&rows)[kWidth<T>]) {

@@ -40,10 +40,8 @@ using Quad = typename VectorOf<T, 4>::type;
 // The sums of the lanes of four vectors.
 template <class T>
 FASTLIN_INLINE Quad<T> sum_each(Vec<T> a, Vec<T> b, Vec<T> c, Vec<T> d) {
-  exchange<1>(a, b);
-  exchange<1>(c, d);
-  a += b;
-  c += d;
+  a = add_pairs(a, b);
+  c = add_pairs(c, d);
   if constexpr (kWidth<T> == 2) {
     return __builtin_shufflevector(a, c, 0, 1, 2, 3);
   } else {
