@@ -124,14 +124,15 @@ def a9a() -> Data:
     return Data(X, y, X_test, y_test, "a9a")
 
 
-def sms_spam() -> Data:
-    """TF-IDF of words and pairs of words."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
+def sms_spam(hashed: bool = False) -> Data:
+    """TF-IDF of words and pairs of words, or counts of words hashed into 2²⁰ columns."""
+    from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 
     path = _local_file("tabular/SMSSpamCollection")
     if path is None:
         return hold_out(sparse_rows(5574, 50_000, 26, 2), 1400)
     with path.open(encoding="utf-8") as file:
         kinds, texts = zip(*csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE), strict=True)
-    X = TfidfVectorizer(ngram_range=(1, 2)).fit_transform(texts)
+    vectorizer = HashingVectorizer(norm=None) if hashed else TfidfVectorizer(ngram_range=(1, 2))
+    X = vectorizer.fit_transform(texts)
     return hold_out(Data(X, np.equal(kinds, "spam").astype(int), source="SMS spam"), 1400)

@@ -105,6 +105,27 @@ def sparse_logistic(options: Options, load: Callable[[], Data]) -> Contest:
     return at_same_accuracy(ours, peers, data, [Claim(2)], options)
 
 
+class Streamed:
+    """A model whose `fit` is one pass of `partial_fit`."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+
+    def fit(self, X: Any, y: np.ndarray) -> Any:
+        model, chunk = self._make(), 1000
+        for first in range(0, len(y), chunk):
+            model.partial_fit(X[first : first + chunk], y[first : first + chunk], classes=[0, 1])
+        return model
+
+
+def hashed_stream(options: Options) -> Contest:
+    data = datasets.sms_spam(hashed=True).head(options.size(10**9, 2000))
+    ours = partial(Streamed, partial(fl.LogisticRegression, random_state=0))
+    stock = partial(Streamed, partial(linear_model.SGDClassifier, "log_loss", random_state=0))
+    peers = [fitting("scikit-learn", stock, data)]
+    return at_same_accuracy(fitting("fastlin", ours, data), peers, data, [Claim()], options)
+
+
 def cases(options: Options) -> list[Case]:
     if not options.on_gpu and not options.has("sklearn"):
         return []
@@ -114,5 +135,6 @@ def cases(options: Options) -> list[Case]:
             Case("mlp mnist", partial(mlp, options)),
             Case("logistic a9a", partial(sparse_logistic, options, datasets.a9a)),
             Case("logistic tfidf", partial(sparse_logistic, options, datasets.sms_spam)),
+            Case("partial_fit hashed", partial(hashed_stream, options)),
         ]
     return found
