@@ -284,6 +284,7 @@ class BoundLbfgs {
   }
 
   double objective() const { return lbfgs_->objective(); }
+  std::pair<double, double> slack() const { return lbfgs_->slack(); }
   py::array loss_sums() const {
     return py::array_t<double>(std::ssize(lbfgs_->loss_sums()), lbfgs_->loss_sums().data());
   }
@@ -355,6 +356,7 @@ void bind_numerics(py::module_& module) {
            py::keep_alive<1, 2>(), py::keep_alive<1, 3>(), "network"_a, "data"_a, py::kw_only(),
            "loss_scale"_a, "l2"_a, "l1"_a, "memory"_a, "budget"_a, "ranks"_a)
       .def_property_readonly("objective", &BoundLbfgs::objective)
+      .def("slack", &BoundLbfgs::slack)
       .def_property_readonly("loss_sums", &BoundLbfgs::loss_sums)
       .def("use_diagonal", &BoundLbfgs::use_diagonal)
       .def("use_blocks", &BoundLbfgs::use_blocks, "blocks"_a, py::kw_only(), "centred"_a)

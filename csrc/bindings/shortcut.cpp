@@ -16,7 +16,7 @@ using Slots = std::array<PyObject*, 12>;
 struct Shortcut {
   PyObject base;
   vectorcallfunc entry;
-  PyObject* attributes;
+  PyObject *attributes, *weak_references;
   // These live as long as the process, like the functions of any module.
   PyObject *function, *target;
   Slots names, defaults;
@@ -45,6 +45,7 @@ PyTypeObject* make_type() {
   static PyMemberDef members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Shortcut, entry), READONLY},
       {"__dictoffset__", T_PYSSIZET, offsetof(Shortcut, attributes), READONLY},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(Shortcut, weak_references), READONLY},
       {}};
   static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict}, {}};
   // It is pickled by name and shown as its function is, and __get__ makes help() take it for one.
@@ -86,6 +87,7 @@ py::object shortcut(py::function function, py::function target) {
     self.positional += !parameter.attr("kind").is(parameter.attr("KEYWORD_ONLY"));
     ++self.count;
   }
+  made.attr("__signature__") = signature;
   self.entry = call;
   self.function = function.inc_ref().ptr();
   self.target = target.release().ptr();

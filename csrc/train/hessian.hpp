@@ -31,6 +31,11 @@ struct Hessian {
   Matrix square(Index output) const {
     return Matrix::packed(block(output), kDType<T>, inputs, inputs);
   }
+  // Until the blocks are factored.
+  T diagonal_at(Index parameter) const {
+    return blocks ? block(parameter % outputs)[parameter / outputs * (inputs + 1)]
+                  : diagonal[parameter];
+  }
 
   // Readies the blocks for `solve`, in place. Each rank looks after a share of the outputs.
   void factor(const Ranks&, Poll) const;

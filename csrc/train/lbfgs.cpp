@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "core/dispatch.hpp"
+#include "core/math.hpp"
 #include "cpu/host.hpp"
 #include "train/cholesky.hpp"
 #include "train/quasi_newton.hpp"
@@ -37,6 +38,19 @@ class TypedLbfgs final : public Lbfgs {
 
   double objective() const override { return here_.smooth + l1_norm_; }
   const std::vector<double>& loss_sums() const override { return here_.loss_sums; }
+
+  std::pair<double, double> slack() const override {
+    double along_weights = 0, one_by_one = 0;
+    for (Index i = 0; i < std::ssize(l1_); ++i) {
+      if (l1_[i] == 0) continue;
+      const T x = here_.x[i], smooth = here_.gradient[i];
+      const double slope =
+          smooth + (x != 0 ? std::copysign(l1_[i], x) : -clamp_magnitude(smooth, l1_[i]));
+      along_weights += std::abs(slope * x);
+      one_by_one += slope * slope / hessian_.diagonal_at(i);
+    }
+    return {along_weights, one_by_one};
+  }
 
   void use_diagonal(const void* diagonal) override {
     inverse_diagonal_ = copy_of(diagonal);

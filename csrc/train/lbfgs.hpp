@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "train/hessian.hpp"
@@ -32,6 +33,9 @@ class Lbfgs {
   virtual ~Lbfgs() = default;
 
   virtual double objective() const = 0;
+  // With l1, two signs of what is left to gain, from the objective's least slope g along each
+  // weight: Σ |g·x|, and Σ g² over the Hessian's diagonal.
+  virtual std::pair<double, double> slack() const = 0;
   virtual const std::vector<double>& loss_sums() const = 0;
 
   // One of these must come before the first iteration. The reals, on the host, must last until the

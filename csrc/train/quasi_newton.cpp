@@ -62,7 +62,7 @@ class ProximalModel {
       signs_[t++] = -1;
     }
     for (Index f = 0; f < size_; ++f) {
-      const double estimated = scale_ * estimated_diagonal(free_[f]);
+      const double estimated = scale_ * hessian_.diagonal_at(free_[f]);
       double sum = estimated;
       for (Index t = 0; t < terms_; ++t)
         sum += signs_[t] * vectors_[f * terms_ + t] * vectors_[f * terms_ + t];
@@ -121,12 +121,6 @@ class ProximalModel {
   Index place(Index f) const {
     if (!hessian_.blocks) return f;
     return free_[f] % hessian_.outputs * hessian_.inputs + free_[f] / hessian_.outputs;
-  }
-
-  double estimated_diagonal(Index parameter) const {
-    if (!hessian_.blocks) return hessian_.diagonal[parameter];
-    return hessian_.block(parameter %
-                          hessian_.outputs)[parameter / hessian_.outputs * (hessian_.inputs + 1)];
   }
 
   const Hessian<T>& hessian_;

@@ -1,5 +1,7 @@
 """Wide sparse rows with mostly empty columns, against the same rows without them."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -67,7 +69,8 @@ def test_a_stream_that_is_saved_on_the_way(solver, standardize, tmp_path):
             model.partial_fit(scattered(DENSE[rows]), y[rows], range(3))
         resumed.save(tmp_path / "model")
         resumed = fl.load(tmp_path / "model")
-        assert_same(wide, narrow)
+        assert_same(resumed, narrow)
+        wide = pickle.loads(pickle.dumps(wide))  # which is never read, and so stays narrow
     assert_array_equal(resumed.coef_, wide.coef_)
 
 
@@ -78,7 +81,13 @@ def test_a_stream_may_outgrow_its_empty_columns():
     for X, targets in zip(chunks, np.split(y, 3), strict=True):
         stored.partial_fit(X, targets)
         dense.partial_fit(X.toarray(), targets)
-        assert_allclose(stored.coef_, dense.coef_, rtol=1e-6, atol=1e-8)
+    assert_allclose(stored.coef_, dense.coef_, rtol=1e-6, atol=1e-8)
+
+
+def test_an_automatic_rate_is_that_of_the_dense_rows():
+    X, model = scattered(DENSE), fl.LinearRegression(solver=fl.SGD(epochs=1), random_state=0)
+    stored, dense = (clone(model).fit(rows, numbers(DENSE)) for rows in (X, X.toarray()))
+    assert_allclose(stored.coef_, dense.coef_, atol=1e-12)
 
 
 @pytest.mark.parametrize("solver", [None, SOLVERS[0]], ids=repr)

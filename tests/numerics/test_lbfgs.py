@@ -6,7 +6,7 @@ import scipy.optimize
 import scipy.sparse
 from scipy.special import softmax
 from sklearn.datasets import load_digits
-from sklearn.linear_model import ElasticNet, LogisticRegression, QuantileRegressor, Ridge
+from sklearn.linear_model import ElasticNet, LogisticRegression, QuantileRegressor, Ridge, lars_path
 
 from fastlin._numerics import column_statistics, minimize
 from native_problem import dataset, network, sparse_rows
@@ -123,11 +123,34 @@ def test_working_sets_end_at_the_optimum(loss, l1, dtype):
     assert steepest_slope(oracle, found, *rows, 0.01, l1) < 1e-4
 
 
-@pytest.mark.parametrize("most", [1, 4, 9])
-def test_working_sets_share_the_iterations(most):
-    X = correlated(np.random.default_rng(0), 100, 900)
-    solution = fit(X, {"values": X[:, :50].sum(1)}, [1], "squared_error", l1=0.01, max_iter=most)
-    assert (solution.iterations, solution.converged) == (most, False)
+def test_working_sets_share_the_iterations():
+    rng = np.random.default_rng(0)
+    X = (correlated(rng, 100, 1500) + 9 * rng.normal(size=(100, 1))) * rng.lognormal(size=1500)
+    solution = fit(X, {"values": rng.normal(size=100)}, [1], "squared_error", l1=1e-3, max_iter=200)
+    assert (solution.iterations, solution.converged) == (200, False)
+
+
+def test_a_few_iterations_go_to_all_the_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 600))
+    y = X @ rng.normal(size=600)
+    solution = fit(X, {"values": y}, [1], "squared_error", l1=2e-3, max_iter=10)
+    assert solution.loss_sums[0] < 0.02 * len(y) * y.var()
+
+
+@pytest.mark.parametrize(("common", "offset"), [(30, 0), (0, 1000)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lasso_that_creeps_is_not_taken_for_converged(seed, common, offset):
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(30, 500)) + common * rng.normal(size=(30, 1))) / (1 + common)
+    y = X[:, :10] @ rng.normal(size=10)
+    X += offset
+    best = lars_path(X, y, alpha_min=0.0015, method="lasso", max_iter=5000)[2][:, -1]
+    solution = fit(X, {"values": y}, [1], "squared_error", settings={"bias": False}, l1=0.003)
+    ours, least = (
+        np.mean((X @ W - y) ** 2) + 0.003 * abs(W).sum() for W in (solution.parameters, best)
+    )
+    assert ours < 1.01 * least or not solution.converged
 
 
 def test_a_lasso_on_features_with_a_common_factor_needs_few_iterations():

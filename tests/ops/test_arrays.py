@@ -279,5 +279,7 @@ def test_arguments_bind_as_they_do_in_python(name):
 def test_an_op_passes_for_a_function(name):
     op = getattr(ops, name)
     assert pickle.loads(pickle.dumps(op)) is op is copy.deepcopy(op)
+    assert weakref.ref(op)() is op
+    assert inspect.getfullargspec(op).kwonlyargs
     assert f"{name}(" in pydoc.render_doc(op, renderer=pydoc.plaintext)
     assert op.__doc__.splitlines()[0] in pydoc.render_doc(op)

@@ -52,6 +52,15 @@ def test_matmul_of_each_narrow_width(device, dtype, m, k):
         check_matmul(device, padded[:, :k], normal(rng, (k, n), dtype))
 
 
+@pytest.mark.parametrize("shape", [(1, 3001, 40), (7, 3001, 100), (300, 70, 10), (50, 500, 70)])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.no_stand_in
+def test_matmul_keeps_infinities(device, shape, order):
+    a, b = np.ones(shape[:2], np.float32), np.ones(shape[1:], np.float32, order)
+    b[0, :2] = np.inf, -np.inf
+    np.testing.assert_array_equal(call(device, "matmul", a, b), a[:, :1] * b.sum(0))
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [

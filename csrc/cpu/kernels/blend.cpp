@@ -39,10 +39,8 @@ T blend_run(const Blend<T> op, Range run) {
   return reduce_sum(sums[0]);
 }
 
-}  // namespace
-
 template <class T>
-double blend(const Blend<T>& op) {
+double blend_runs(const Blend<T>& op) {
   const Index runs = ceil_div(op.count, kRun);
   Scratch scratch;
   T* const sums = scratch.take<T>(runs);
@@ -55,7 +53,9 @@ double blend(const Blend<T>& op) {
   return total;
 }
 
-template double blend(const Blend<float>&);
-template double blend(const Blend<double>&);
+}  // namespace
+
+double blend(const Blend<float>& op) { return blend_runs(op); }
+double blend(const Blend<double>& op) { return blend_runs(op); }
 
 }  // namespace fastlin::cpu::FASTLIN_ISA

@@ -20,8 +20,8 @@ void softmax(const Softmax&);
 void decide(const Decide&);
 void update(const Update&);
 void column_statistics(const ColumnStatistics&);
-template <class T>
-double blend(const Blend<T>&);
+double blend(const Blend<float>&);
+double blend(const Blend<double>&);
 
 // Fused passes for linear models. Each returns false for a pass that is not its kind.
 bool narrow_pass(const Pass&);

@@ -154,7 +154,8 @@ __attribute__((noinline)) void combine_tile(const Combination<T>& job, Index fir
       FASTLIN_UNROLL
       for (int set = 1; set < kSets; ++set) sum += sets[set][c][v];
       const Vec<T> old = replaces ? Vec<T>{} : load(target + v * W);
-      store(target + v * W, old + (gain * sum - decay * old));
+      // Zero times an infinite sum would make it NaN.
+      store(target + v * W, old + (decay == 0 ? gain * sum : gain * sum - decay * old));
     }
   }
 }

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _core
 from ._problem import Layout, sample_rows
-from ._ranks import ALONE, Ranks
+from ._ranks import ALONE, Ranks, Reals
 
 _SAMPLE_VALUES = 1 << 18  # stored in the sample, which stays in cache
 _LEAST_SAMPLE_ROWS = 512
@@ -33,11 +33,16 @@ class Curvature(NamedTuple):
 
 
 def curvature(
-    network: _core.Network, data: _core.Dataset, *, ranks: Ranks | None = None
+    network: _core.Network,
+    data: _core.Dataset,
+    *,
+    columns: Reals | None = None,
+    ranks: Ranks | None = None,
 ) -> Curvature:
     """Estimate the curvature from a fixed sample of the rows, ignoring the network's parameters.
 
-    The eigenvalue comes from the power method, stopped once it grows by under 2% a step.
+    The eigenvalue comes from the power method, stopped once it grows by under 2% a step. Given the
+    `columns` that remain of wider data, it finds what it would with the empty ones too.
     """
     ranks, layout = ranks or ALONE, Layout(network)
     total_rows = ranks.count_rows(data.rows)
@@ -56,11 +61,14 @@ def curvature(
         return Curvature(0.0, 0.0)
 
     # Correlated features mostly lean one way, so a start of one sign is near the answer.
-    vector, top = 1.2 + np.cos(np.arange(layout.inputs)[:, None] ** 2.0), 0.0
-    for _ in range(_MOST_POWER_STEPS):
+    places = np.arange(layout.features) if columns is None else columns
+    places = np.append(places + 1, np.zeros(int(layout.bias)))
+    vector, top = 1.2 + np.cos(places[:, None] ** 2.0), 0.0
+    for step in range(_MOST_POWER_STEPS):
         vector /= np.sqrt(np.square(vector).sum())
         vector = ranks.sum(design.product(vector, rows, weights)[0] * (stands_for / weight))
-        previous, top = top, float(np.sqrt(np.square(vector).sum()))
+        previous = top if step > 1 else 0.0  # the first is low by the share of empty columns
+        top = float(np.sqrt(np.square(vector).sum()))
         if not 1.02 * previous < top < np.inf:
             break
     return Curvature(top, longest.max() * total_rows / weight)

@@ -102,7 +102,7 @@ def minimize(
         return solve(compaction, tol, max_iter)
     done = 0
     for subset, own_tol in working_sets(
-        network, data, statistics, loss_scale=loss_scale, l1=l1, tol=tol
+        network, data, statistics, loss_scale=loss_scale, l1=l1, tol=tol, max_iter=max_iter
     ):
         solution = solve(subset, own_tol, max_iter - done)
         done += solution.iterations
@@ -151,6 +151,7 @@ class _Search:
             floor = 0.1 * spread**2
         # What the objective would be if every output's loss were 1.
         unit = self._loss_scale * self._statistics.weight * layout.outputs
+        self._negligible = 1e-3 * unit * spread**2
         # An objective that falls to zero is judged against a floor. One that outliers dominate is
         # judged against the loss of the other rows.
         if layout.loss == "absolute_error":
@@ -195,7 +196,7 @@ class _Search:
             hessian.update(lbfgs, passes)
             length, decrement, passes = lbfgs.iterate()
             if length == 0:  # nothing is left to gain, as far as the arithmetic can tell
-                return math.isfinite(decrement)
+                return math.isfinite(decrement) and self._is_stationary(floor)
             self._iterations += 1
             objectives.append(lbfgs.objective)
             decrements.append(decrement)
@@ -206,11 +207,20 @@ class _Search:
             # A part of a step leaves no zeros.
             whole = length == 1 or self._l1 is None
             remaining = decrement if hessian.has_blocks else _extrapolate(decrements)
-            if whole and remaining <= self._tol**2 * size:
-                return True
-            if self._has_stalled(objectives, decrements, size):
+            settled = whole and remaining <= self._tol**2 * size
+            settled = settled or self._has_stalled(objectives, decrements, size)
+            if settled and self._is_stationary(floor):
                 return True
         return False
+
+    def _is_stationary(self, floor: float) -> bool:
+        """Coordinate descent creeps along a narrow valley, where a small step proves nothing."""
+        if self._l1 is None or not self._layout.linear or self._layout.loss == "absolute_error":
+            return True
+        along_weights, one_by_one = self._lbfgs.slack()
+        # Both overstate what is left, the first by far.
+        size, tol = max(self._lbfgs.objective, self._negligible), max(self._tol, DEFAULT_TOL)
+        return along_weights <= 100 * tol * size and one_by_one <= 100 * tol**2 * max(size, floor)
 
     def _has_stalled(self, objectives: list[float], decrements: list[float], size: float) -> bool:
         if len(decrements) <= _WINDOW:

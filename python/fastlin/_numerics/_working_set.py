@@ -17,6 +17,7 @@ from ._statistics import ColumnStatistics
 
 _FEWEST_FEATURES = 512  # worth the trouble
 _FEWEST_NEWCOMERS = 64
+_FEWEST_ITERATIONS = 200  # rounds need more than one search does, though far cheaper ones
 _SMALL_COPY_BYTES = 32 << 20  # a larger copy must be under a tenth of X
 _ROUGH_ROUNDS = 12  # after these the set only grows, so the rounds must end
 _ROUGH_TOL = 1e-2
@@ -51,6 +52,7 @@ def working_sets(
     loss_scale: float,
     l1: float,
     tol: float,
+    max_iter: int,
 ) -> Iterator[tuple[WorkingSet | None, float]]:
     """Yield each problem with its tolerance. The caller solves it into `network`.
 
@@ -58,7 +60,7 @@ def working_sets(
     """
     layout = Layout(network)
     most = _most_columns(layout, data)
-    if not most:
+    if not most or max_iter < _FEWEST_ITERATIONS:
         yield None, tol
         return
     centre = (statistics.mean - layout.shift) * layout.scale
@@ -78,13 +80,17 @@ def working_sets(
         if not (rough or len(pulled)):
             return
 
+        # If nearly every column that had the chance has moved, the optimum is not sparse.
+        crowded = (
+            len(pulled) > most and np.count_nonzero(moved) > 0.95 * np.count_nonzero(chosen) > 0
+        )
         room = max(_FEWEST_NEWCOMERS, int(np.count_nonzero(moved)))
         rough = len(pulled) > room / 8 and rounds < _ROUGH_ROUNDS
         chosen &= not rough
         chosen |= moved
         chosen[pulled[np.argsort(-pull[pulled], kind="stable")[:room]]] = True
         chosen[0] |= not chosen.any()  # a network needs an input
-        if np.count_nonzero(chosen) > most or not np.isfinite(pull).all():
+        if crowded or np.count_nonzero(chosen) > most or not np.isfinite(pull).all():
             yield None, tol
             return
         subset = WorkingSet(layout, parameters, data, np.flatnonzero(chosen))

@@ -81,7 +81,9 @@ class Tuner:
     def _sharpness(self) -> tuple[float, float]:
         """The curvature of a typical batch's loss, and that which a step has to withstand."""
         problem, architecture = self._problem, self._problem.architecture
-        top, longest = curvature(problem.network(), problem.data, ranks=problem.group.ranks)
+        top, longest = curvature(
+            problem.network(), problem.data, columns=problem.columns, ranks=problem.group.ranks
+        )
         factor = _LOSS_CURVATURE[architecture.loss] * problem.output_scale
         if architecture.loss in ("softmax", "sigmoid"):
             # Cross-entropy flattens as the fit proceeds, and an overshoot corrects itself. The

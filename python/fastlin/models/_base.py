@@ -27,6 +27,7 @@ from ._frames import are_names, column_labels, labels_conflict, same_labels
 from ._full_batch import solve
 from ._group import Group
 from ._monitor import Monitor
+from ._narrowing import widened
 from ._predictor import Activation, Architecture, Loss, Predictor
 from ._problem import Examples, Problem
 from ._targets import Coding, Targets
@@ -162,7 +163,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
             self._fitted = before  # a callback is shown the unfinished fit
         if isinstance(outcome, DivergenceError):
             raise outcome
-        self._fitted = problem.widened(outcome)
+        self._fitted = outcome
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -224,6 +225,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
     def _state(self) -> Fitted:
         if self._fitted is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        if self._fitted.columns is not None:
+            self._fitted = widened(self._fitted)
         return self._fitted
 
     def _predictor(self) -> Predictor:

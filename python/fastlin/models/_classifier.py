@@ -179,7 +179,7 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
             return so_far
         classes = classes if hasattr(classes, "shape") else list(classes)
         given = distinct_labels(read_target(classes, len(classes), "classes").ravel())
-        if so_far and not np.array_equal(given, self.classes_):
+        if so_far and not np.array_equal(given, np.asarray(so_far.classes)):
             raise ValueError(f"classes={given} is not the same as before, {so_far.classes}")
         return so_far or labelled(given)
 

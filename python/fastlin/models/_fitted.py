@@ -59,3 +59,4 @@ class Fitted(NamedTuple):
     iterations: int
     history: History
     progress: Progress | None
+    columns: Array | None = None  # if the arrays above cover only these; see `_narrowing`

@@ -110,7 +110,7 @@ class Monitor:
         if self._calls_back:
             model, group = self._problem.model, self._problem.group
             with group:
-                model._fitted = self._problem.widened(snapshot())
+                model._fitted = snapshot()
                 stop = bool(self._callback and self._callback(model))
             self.stopped |= any(group.gather(stop))
         return self.stopped

@@ -2,12 +2,14 @@
 
 Most columns of hashed features are empty, yet each would cost its share of the statistics and of
 every dense update. Empty columns with no weight all fare alike, so one of them stands for the rest.
+The fitted state stays narrow until it is read, so a stream of chunks never pays for the full width.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +24,7 @@ _MOST_ENTRIES_PER_COLUMN = 16  # beyond which a copy of the indices would be the
 
 
 class Narrowing(NamedTuple):
-    kept: Array  # the given column for each narrow one
+    kept: Array  # the given column for each narrow one; the last stands for all the empty ones
     places: Array  # the narrow column for each given one
 
     @classmethod
@@ -33,15 +35,15 @@ class Narrowing(NamedTuple):
         columns, indices = tables[0].matrix[3], [_indices(table) for table in tables]
         if columns < max(_FEWEST_COLUMNS, sum(map(len, indices)) / _MOST_ENTRIES_PER_COLUMN):
             return None
-        used = _remembered(previous) if previous else np.zeros(columns, dtype=bool)
+        used = np.zeros(columns, dtype=bool)
+        if previous:
+            used[_remembered(previous)] = True
         for part in indices:
             used[part] = True
         if 2 * np.count_nonzero(used) > columns:
             return None
         kept = np.append(np.flatnonzero(used), used.argmin())
-        places = np.full(columns, len(kept) - 1, dtype=indices[0].dtype)
-        places[kept] = np.arange(len(kept))
-        return cls(kept, places)
+        return cls(kept, _places(kept, columns, indices[0].dtype))
 
     def features(self, table: Features) -> Features:
         values, _, indptr, _ = table.matrix
@@ -49,10 +51,21 @@ class Narrowing(NamedTuple):
         return table._replace(matrix=(values[: len(places)], places, indptr, len(self.kept)))
 
     def narrow(self, fitted: Fitted) -> Fitted:
-        return _with_columns(fitted, self.kept)
+        if fitted.columns is None:
+            return _with_columns(fitted, self.kept)
+        return _with_columns(fitted, _places(fitted.columns, len(self.places))[self.kept])
 
-    def widen(self, fitted: Fitted) -> Fitted:
-        return _with_columns(fitted, self.places)
+
+def widened(fitted: Fitted) -> Fitted:
+    if fitted.columns is None:
+        return fitted
+    return _with_columns(fitted, _places(fitted.columns, math.prod(fitted.predictor.row_shape)))
+
+
+def _places(kept: Array, columns: int, dtype: Any = np.int32) -> Array:
+    places = np.full(columns, len(kept) - 1, dtype)
+    places[kept] = np.arange(len(kept))
+    return places
 
 
 def _indices(table: Features) -> Array:
@@ -67,7 +80,7 @@ def _learnt(fitted: Fitted) -> Sequence[Array]:
 
 
 def _remembered(fitted: Fitted) -> Array:
-    """Which columns have a weight, a solver's state or a value in the statistics."""
+    """The given columns that have a weight, a solver's state or a value in the statistics."""
     columns, outputs = fitted.predictor.architecture.widths
     nonzero = np.zeros(columns * outputs, dtype=bool)
     for flat in _learnt(fitted):
@@ -76,7 +89,7 @@ def _remembered(fitted: Fitted) -> Array:
     remembered[np.flatnonzero(nonzero) // outputs] = True
     for extremes in fitted.seen.features.extremes if fitted.seen.features else ():
         remembered |= extremes != 0
-    return remembered
+    return np.flatnonzero(remembered) if fitted.columns is None else fitted.columns[remembered]
 
 
 def _with_columns(fitted: Fitted, columns: Array) -> Fitted:
@@ -103,4 +116,5 @@ def _with_columns(fitted: Fitted, columns: Array) -> Fitted:
         predictor=predictor,
         seen=seen._replace(features=statistics),
         progress=progress and progress._replace(state=pick(progress.state)),
+        columns=None,
     )

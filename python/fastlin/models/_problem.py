@@ -17,7 +17,7 @@ from ._features import CPU, Features, read_features
 from ._fitted import Fitted, History, Progress, Seen
 from ._frames import column_labels, labels_conflict
 from ._group import Group
-from ._narrowing import Narrowing
+from ._narrowing import Narrowing, widened
 from ._predictor import Predictor, join
 from ._standardize import far_from_centre, feature_scaling, recentred, reined_in, target_scaling
 from ._targets import Coding, Targets, agree_on_coding, read_target, read_weights, weigh_by_class
@@ -179,30 +179,29 @@ class Problem:
     def _narrow(
         self, training: Examples, validation: Examples | None
     ) -> tuple[Examples, Examples | None]:
-        """Leave out the empty columns, where that pays. `widened` brings them back."""
+        """Leave out the empty columns, where that pays. `architecture` then lacks them too."""
         self._given = [examples.features for examples in (training, validation) if examples]
-        self.given_architecture, self._narrowing = self.architecture, None
+        self.given_architecture, narrowing = self.architecture, None
+        self.columns: Array | None = None
         if (
             self.sparse
             and self.architecture.linear
             and self.group.size == 1
             and _gains_from_narrowing(self.model, self.solver)
         ):
-            self._narrowing = Narrowing.of(self._given, self.previous)
-        if not (narrowing := self._narrowing):
+            narrowing = Narrowing.of(self._given, self.previous)
+        if self.previous:
+            self.previous = (narrowing.narrow if narrowing else widened)(self.previous)
+            self.continued = self.continued and self.previous
+        if not narrowing:
             return training, validation
+        self.columns = narrowing.kept
         widths = len(narrowing.kept), self.architecture.widths[-1]
         self.architecture = self.architecture._replace(widths=widths)
-        self.previous = self.previous and narrowing.narrow(self.previous)
-        self.continued = self.continued and self.previous
         return (
             training._replace(features=narrowing.features(training.features)),
             validation and validation._replace(features=narrowing.features(validation.features)),
         )
-
-    def widened(self, fitted: Fitted) -> Fitted:
-        """What the model keeps of a solver's result."""
-        return self._narrowing.widen(fitted) if self._narrowing else fitted
 
     def _hold_out(self, examples: Examples) -> tuple[Examples, Examples]:
         rows = examples.rows
@@ -252,9 +251,7 @@ class Problem:
         if automatic or full_batch or auto_rate or self.checks_convergence:
             self.statistics = self._feature_statistics()  # of these rows alone
             features = _merged(before.features, self.statistics)
-        scaling = feature_scaling(
-            model, self.row_shape, features, self._narrowing and self._narrowing.kept
-        )
+        scaling = feature_scaling(model, self.row_shape, features, self.columns)
         if recentre and features and (auto_rate or far_from_centre(features, scaling)):
             scaling = recentred(scaling, features)
         self.seen = Seen(before.rows + self.rows, before.weight + self.weight, features, targets)
@@ -346,7 +343,15 @@ class Problem:
             self.architecture, parameters, self.features, self.targets, self.row_shape
         )
         return Fitted(
-            predictor, self.coding, self.names, self.seed, self.seen, iterations, history, progress
+            predictor,
+            self.coding,
+            self.names,
+            self.seed,
+            self.seen,
+            iterations,
+            history,
+            progress,
+            self.columns,
         )
 
 
@@ -396,7 +401,7 @@ def _check_resumable(previous: Fitted, problem: Problem) -> None:
     old, new = previous.predictor.architecture, problem.architecture
     old_names, old_classes = previous.feature_names, previous.coding.classes
     changes: dict[str, tuple[Any, Any]] = {
-        "layer widths": (old.widths, new.widths),
+        "layer widths": ((math.prod(previous.predictor.row_shape), *old.widths[1:]), new.widths),
         "fit_intercept": (old.bias, new.bias),
         "classes": (old_classes, problem.coding.classes),
     }

@@ -110,15 +110,12 @@ def sweep(
 
     errors: list[DivergenceError | None] = [None] * len(models)
     for team in _teams(models, params):
-        problem = Problem(
-            models[team[0]], X, y, sample_weight, group=Group(), validation_data=validation_data
-        )
-        outcomes = _fit_team([models[at] for at in team], problem)
+        outcomes = _fit_team([models[at] for at in team], X, y, sample_weight, validation_data)
         for at, outcome in zip(team, outcomes, strict=True):
             if isinstance(outcome, DivergenceError):
                 errors[at] = outcome
             else:
-                models[at]._fitted = problem.widened(outcome)
+                models[at]._fitted = outcome
 
     options = {} if weights is None else {"sample_weight": to_numpy(weights)}
     if isinstance(scoring, str):  # scikit-learn's metrics take NumPy arrays
@@ -155,7 +152,12 @@ def _teams(models: Sequence[Model], params: Sequence[dict[str, Any]]) -> Iterato
     yield from teams.values()
 
 
-def _fit_team(models: Sequence[Model], problem: Problem) -> list[Fitted | DivergenceError]:
+def _fit_team(
+    models: Sequence[Model], X: Any, y: Any, sample_weight: Any, validation_data: Any
+) -> list[Fitted | DivergenceError]:
+    problem = Problem(
+        models[0], X, y, sample_weight, group=Group(), validation_data=validation_data
+    )
     if not getattr(problem.solver, "patience", None):
         problem.validation = None  # it has been checked, and is scored once at the end
     solvers = [model._solver(problem.given_architecture, problem.sparse, False) for model in models]
