@@ -8,6 +8,7 @@
 #include "core/dispatch.hpp"
 #include "cpu/host.hpp"
 #include "cpu/scratch.hpp"
+#include "cpu/threads.hpp"
 #include "train/vectors.hpp"
 
 namespace fastlin {
@@ -80,8 +81,10 @@ class Factorization {
   std::vector<T> diagonal_;
 };
 
-// For one right-hand side, a matrix product would gain nothing.
-bool is_leaf(const Matrix& rows, Range unknowns) { return rows.rows == 1 || unknowns.size() <= 32; }
+// For one right-hand side, a matrix product would gain nothing; for many, even a small one does.
+bool is_leaf(const Matrix& rows, Range unknowns) {
+  return rows.rows == 1 || unknowns.size() <= (rows.rows < 32 ? 32 : 8);
+}
 
 template <class T>
 void solve_transposed(const Matrix& u, const Matrix& rows, Range unknowns) {
@@ -141,9 +144,16 @@ double cholesky(const Matrix& a, Poll poll) {
 }
 
 void cholesky_solve(const Matrix& u, const Matrix& rows) {
-  with_float(u.dtype, [&]<class T>() {
-    solve_transposed<T>(u, rows, {0, u.rows});
-    solve_upright<T>(u, rows, {0, u.rows});
+  constexpr Index kBand = 256;  // rows that stay cached from one unknown to the next
+  const double cycles = rows.rows > kBand ? rows.size() * (u.rows / 4.0 + 30) : 0;
+  cpu::parallel_for(rows.rows, 1, cycles, [&](Range mine) {
+    for (Index first = mine.begin; first < mine.end; first += kBand) {
+      const Matrix band = rows.row_range({first, min(first + kBand, mine.end)});
+      with_float(u.dtype, [&]<class T>() {
+        solve_transposed<T>(u, band, {0, u.rows});
+        solve_upright<T>(u, band, {0, u.rows});
+      });
+    }
   });
 }
 

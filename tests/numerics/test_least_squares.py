@@ -108,3 +108,11 @@ def test_a_problem_too_large_to_hold_is_an_error():
     X = scipy.sparse.eye_array(40_000, format="csr")
     with pytest.raises(ValueError, match="too many to solve in closed form"):
         solve(X, np.ones((40_000, 1)))
+
+
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize("shape", [(90, 45), (45, 90)])
+def test_more_targets_than_are_solved_at_once(shape):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=shape), rng.normal(size=(shape[0], 701))
+    np.testing.assert_allclose(solve(X, Y, alpha=1)[0], Ridge(1).fit(X, Y).coef_.T, atol=1e-10)

@@ -180,20 +180,22 @@ class _Problem:
         kernel += layout.bias * size * roots * roots.T  # the direction that centring emptied
         np.einsum("ii->i", kernel)[...] += ridge
         factor = _Cholesky(kernel / size, y / size, ALONE)
+        parameters = np.empty((layout.inputs, layout.outputs))
+        solution = parameters[: layout.features]
         if factor.least_eigenvalue > 1e-7:
             dual = factor.solution
-            dual += factor.solve((y - matmul(x, matmul(x.T, dual)) - ridge * dual) / size)
-            solution = matmul(x.T, dual)
+            matmul(x.T, dual, out=solution)
+            dual += factor.solve((y - matmul(x, solution) - ridge * dual) / size)
+            matmul(x.T, dual, out=solution)
         else:
             left, values, right = svd(x, full_matrices=False)
             noise = self._rounding(right.T) + (_EPS * layout.features * values[0]) ** 2
             gains = values / np.where(values**2 > noise, values**2 + ridge, np.inf)
-            solution = matmul(right.T, gains[:, None] * matmul(left.T, y))
+            matmul(right.T, gains[:, None] * matmul(left.T, y), out=solution)
         losses = np.square(matmul(x, solution) - y).sum(axis=0) * weight
         if layout.bias:
-            intercepts = centre[layout.inputs :] - matmul(centre[: layout.features], solution)
-            solution = np.vstack([solution, intercepts])
-        return self._units.leave(solution.ravel()), losses
+            parameters[-1] = centre[layout.inputs :] - matmul(centre[: layout.features], solution)
+        return self._units.leave(parameters.ravel()), losses
 
 
 class _Cholesky:

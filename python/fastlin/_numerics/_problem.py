@@ -95,8 +95,8 @@ class Units:
         return result
 
     def leave(self, parameters: Reals) -> Floats:
-        """Express parameters in the network's own units."""
-        result = parameters.astype(np.float64)
+        """Express parameters in the network's own units, in place if they are float64."""
+        result = parameters.astype(np.float64, copy=False)
         layer, features = self._layout.first_layer(result), self._layout.features
         layer[:features] *= self.ratio[:, None]
         layer[features:] -= np.einsum("j,jk->k", self._gap, layer[:features])
