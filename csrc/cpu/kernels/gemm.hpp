@@ -16,6 +16,12 @@ inline constexpr int kTileVectors = kRegisters >= 32 ? 4 : 2;
 inline constexpr Index kSkippingDepth = 64;
 inline constexpr int kSkippingVectors = 8;
 
+// Whether it is too large to expect in a cache.
+template <class T>
+FASTLIN_INLINE bool is_in_memory(const Matrix& x) {
+  return x.size() * sizeof(T) > 4 << 20;
+}
+
 // The same operation on a block of c.
 FASTLIN_INLINE Matmul block_of(const Matmul& op, Range rows, Range cols) {
   Matmul part = op;

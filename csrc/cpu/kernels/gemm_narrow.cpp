@@ -122,7 +122,7 @@ void gemm_narrow(const Matmul& op) {
   const Index depth = min(round_up(k, kSegment<T>), round_up(kBlockBytes / sizeof(T) / width, 16));
   const Index height = round_up(kBlockBytes / sizeof(T) / (depth + n) + 1, kAnyTile);
   // The hardware's own prefetching loses track of several short rows that are read side by side.
-  const bool far = op.a.size() * sizeof(T) > 4 << 20 && k * sizeof(T) <= 1024;
+  const bool far = is_in_memory<T>(op.a) && k * sizeof(T) <= 1024;
   Scratch scratch;
   T* const panels = scratch.take<T>(depth * width);
   T* const turned = op.b.has_contiguous_rows() ? nullptr : scratch.take<T>(depth * n);

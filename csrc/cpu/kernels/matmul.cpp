@@ -95,7 +95,9 @@ struct Cost {
     if (op.a.col_stride != 1 || op.c.cols > 3 * kWidth<T>) return __builtin_inf();
     const double across = ceil_div(op.c.cols, kSegments), steps = ceil_div(op.a.cols, kSegment<T>);
     const double row = steps * max(0.52 * across, 0.7) + 5 * vectors(op.c.cols);
-    return round_up(op.c.rows, 8) * row + 2 * steps * across +
+    // The skinny forms overlap the reading of long rows from memory better.
+    const double waiting = is_in_memory<T>(op.a) && op.a.cols * sizeof(T) > 512 ? 1.3 : 1;
+    return round_up(op.c.rows, 8) * row * waiting + 2 * steps * across +
            (op.b.has_contiguous_rows() ? 0 : packing(op.b));
   }
 

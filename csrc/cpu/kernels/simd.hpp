@@ -121,25 +121,6 @@ FASTLIN_INLINE void store(T* to, Vec<T> value) {
   *reinterpret_cast<Unaligned*>(to) = value;
 }
 
-// A vector is made of 16-byte segments, within which shuffles are cheapest.
-inline constexpr int kSegments = kVectorBytes / 16;
-template <class T>
-inline constexpr int kSegment = 16 / sizeof(T);
-
-template <class T>
-FASTLIN_INLINE Vec<T> broadcast_segment(const T* from) {
-#if defined(FASTLIN_AVX512)
-  return bit_cast<Vec<T>>(_mm512_maskz_broadcast_f32x4(0xFFFF, load_bytes<__m128>(from)));
-#elif defined(FASTLIN_AVX2)
-  return bit_cast<Vec<T>>(_mm256_broadcast_ps(reinterpret_cast<const __m128*>(from)));
-#else
-  Vec<T> result{};
-  FASTLIN_UNROLL
-  for (int i = 0; i < kWidth<T>; ++i) result[i] = from[i % kSegment<T>];
-  return result;
-#endif
-}
-
 // The first `count` values, from none to a whole vector, and then zeros. Touches no others.
 template <class T>
 FASTLIN_INLINE Vec<T> load_first(const T* from, Index count) {
@@ -203,6 +184,23 @@ FASTLIN_INLINE V shuffle(V a, V b) {
   return [&]<int... I>(std::integer_sequence<int, I...>) FASTLIN_LAMBDA {
     return __builtin_shufflevector(a, b, pick(I)...);
   }(std::make_integer_sequence<int, sizeof(V) / sizeof(ScalarOf<V>)>{});
+}
+
+// A vector is made of 16-byte segments, within which shuffles are cheapest.
+inline constexpr int kSegments = kVectorBytes / 16;
+template <class T>
+inline constexpr int kSegment = 16 / sizeof(T);
+
+template <class T>
+FASTLIN_INLINE Vec<T> broadcast_segment(const T* from) {
+#if defined(FASTLIN_AVX512)
+  return bit_cast<Vec<T>>(_mm512_maskz_broadcast_f32x4(0xFFFF, load_bytes<__m128>(from)));
+#elif defined(FASTLIN_AVX2)
+  return bit_cast<Vec<T>>(_mm256_broadcast_ps(reinterpret_cast<const __m128*>(from)));
+#else
+  const Vec<T> first = load_first(from, kSegment<T>);
+  return shuffle<[](int i) { return i % kSegment<T>; }>(first, first);
+#endif
 }
 
 // Combines all lanes pairwise, in a fixed order.
