@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "bindings/arrays.hpp"
+#include "bindings/large_results.hpp"
 #include "bindings/libraries.hpp"
 #include "core/dtype_names.hpp"
 
@@ -64,6 +65,14 @@ Array::Defect Array::borrow_numpy() {
 Array Array::empty_numpy(DType dtype, Shape shape) const {
   const Api& api = Api::get();
   const py::handle type = descriptor(dtype);
+  Array array("the result");
+  double bytes = size_of(dtype);
+  for (const Index length : shape) bytes *= double(length);
+  if (const auto memory = large_result(bytes)) {
+    array.borrow(
+        py::array(py::reinterpret_borrow<py::dtype>(type), shape, memory->get_pointer(), *memory));
+    return array;
+  }
   double zero = 0;
   PyObject* made =
       shape.empty()
@@ -72,7 +81,6 @@ Array Array::empty_numpy(DType dtype, Shape shape) const {
                 api.PyArray_Type_, type.inc_ref().ptr(), static_cast<int>(shape.size()),
                 reinterpret_cast<const Py_intptr_t*>(shape.data()), nullptr, nullptr, 0, nullptr);
   if (!made) throw py::error_already_set();
-  Array array("the result");
   if (shape.empty()) {
     // A scalar's value follows its object header (PyArrayScalar_VAL), and nobody has seen it yet.
     array.library_ = library_;

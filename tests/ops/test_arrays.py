@@ -283,3 +283,20 @@ def test_an_op_passes_for_a_function(name):
     assert inspect.getfullargspec(op).kwonlyargs
     assert f"{name}(" in pydoc.render_doc(op, renderer=pydoc.plaintext)
     assert op.__doc__.splitlines()[0] in pydoc.render_doc(op)
+
+
+def test_a_large_result_is_reused_only_once_nothing_refers_to_it():
+    x = np.arange(9_000_000, dtype=np.float32).reshape(9000, 1000)
+    first = ops.relu(x)
+    address, view = first.ctypes.data, first[4000:]
+    del first
+    second = ops.relu(-x)
+    assert second.flags.writeable
+    assert not second.any()
+    np.testing.assert_array_equal(view, x[4000:])
+    del second, view
+    shorter = ops.relu(x[500:])
+    assert shorter.ctypes.data == address
+    np.testing.assert_array_equal(shorter, x[500:])
+    del shorter
+    np.testing.assert_array_equal(ops.relu(np.tile(x, 2))[:, 1000:], x)
