@@ -14,17 +14,6 @@ constexpr Index kAnyTile = 24;  // rows that every height of tile divides
 template <class T>
 constexpr int kMostVectors = min(kSegment<T>, kRegisters >= 32 ? 4 : 3);
 
-// Transposes the squares that the vectors' segments form.
-template <class T>
-FASTLIN_INLINE void transpose_segments(Vec<T> (&vectors)[kSegment<T>]) {
-  exchange<1>(vectors[0], vectors[1]);
-  if constexpr (kSegment<T> == 4) {
-    exchange<1>(vectors[2], vectors[3]);
-    exchange<2>(vectors[0], vectors[2]);
-    exchange<2>(vectors[1], vectors[3]);
-  }
-}
-
 // Segment s of the panel's vector v holds column s × Vectors + v.
 template <class T, int Vectors>
 void pack_panel(const Matrix b, T* to) {
@@ -36,7 +25,7 @@ void pack_panel(const Matrix b, T* to) {
       const Vec<T> row = k + g < b.rows ? load_first(b.at<T>(k + g), b.cols) : Vec<T>{};
       rows[g] = shuffle<[](int i) { return i / G * Vectors + i % G; }>(row, row);
     }
-    transpose_segments<T>(rows);
+    transpose<T>(rows);
     FASTLIN_UNROLL
     for (int v = 0; v < Vectors; ++v) store(to + v * kWidth<T>, rows[v]);
   }
@@ -84,10 +73,8 @@ __attribute__((noinline)) void multiply_panel(const Matrix a, const T* panel, co
       }
     };
     if (whole < a.cols) {
-      multiply(whole, [&](const T* from) FASTLIN_LAMBDA {
-        const Vec<T> rest = load_first(from, a.cols - whole);
-        return shuffle<[](int lane) { return lane % kSegment<T>; }>(rest, rest);
-      });
+      multiply(whole,
+               [&](const T* from) FASTLIN_LAMBDA { return broadcast_first(from, a.cols - whole); });
     }
     for (Index k = 0; k < whole; k += G)
       multiply(k, [](const T* from) FASTLIN_LAMBDA { return broadcast_segment(from); });

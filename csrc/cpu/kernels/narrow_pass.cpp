@@ -41,7 +41,8 @@ bool by_columns(const Pass& pass, Index rows) {
   if (x.cols < kWidth<T> && x.dtype != kDType<T>) return true;
   const bool is_copied = pass.model.standardizer && pass.goal == Goal::descend;
   if (x.cols < 2 * kWidth<T> && x.dtype == kDType<T> && is_copied) return true;
-  return x.cols * (0.75 + outputs / kWidth<T>)+100.0 / rows < 4 + 3 * outputs;
+  const double turning = x.cols * (0.75 + outputs / kWidth<T>);
+  return turning + 100.0 / rows < 4 + 3 * outputs;
 }
 
 template <class T>

@@ -191,6 +191,13 @@ inline constexpr int kSegments = kVectorBytes / 16;
 template <class T>
 inline constexpr int kSegment = 16 / sizeof(T);
 
+// In every segment, the first `count` values and then zeros.
+template <class T>
+FASTLIN_INLINE Vec<T> broadcast_first(const T* from, Index count) {
+  const Vec<T> first = load_first(from, count);
+  return shuffle<[](int i) { return i % kSegment<T>; }>(first, first);
+}
+
 template <class T>
 FASTLIN_INLINE Vec<T> broadcast_segment(const T* from) {
 #if defined(FASTLIN_AVX512)
@@ -198,8 +205,7 @@ FASTLIN_INLINE Vec<T> broadcast_segment(const T* from) {
 #elif defined(FASTLIN_AVX2)
   return bit_cast<Vec<T>>(_mm256_broadcast_ps(reinterpret_cast<const __m128*>(from)));
 #else
-  const Vec<T> first = load_first(from, kSegment<T>);
-  return shuffle<[](int i) { return i % kSegment<T>; }>(first, first);
+  return broadcast_first(from, kSegment<T>);
 #endif
 }
 
@@ -261,14 +267,14 @@ FASTLIN_INLINE V add_pairs(V a, V b) {
          shuffle<[](int i) { return i % 2 * W + i / G * G + i % G / 2 + G / 2; }>(a, b);
 }
 
-// Transposes a square of vectors in registers.
-template <class T, int Step = 1>
-FASTLIN_INLINE void transpose(Vec<T> (&rows)[kWidth<T>]) {
+// Transposes in registers each square of N lanes along N vectors.
+template <class T, int Step = 1, int N>
+FASTLIN_INLINE void transpose(Vec<T> (&rows)[N]) {
   FASTLIN_UNROLL
-  for (int i = 0; i < kWidth<T>; ++i) {
+  for (int i = 0; i < N; ++i) {
     if (!(i & Step)) exchange<Step>(rows[i], rows[i + Step]);
   }
-  if constexpr (2 * Step < kWidth<T>) transpose<T, 2 * Step>(rows);
+  if constexpr (2 * Step < N) transpose<T, 2 * Step>(rows);
 }
 
 // Whole vectors for a row of `count`, and not so round a number that rows crowd into few cache

@@ -97,7 +97,7 @@ def _with_columns(fitted: Fitted, columns: Array) -> Fitted:
     architecture = predictor.architecture
     inputs, outputs = architecture.widths
     rows = np.append(columns, np.full(int(architecture.bias), inputs))
-    columns = rows[: len(columns)]
+    columns = rows[: len(columns)]  # as 64-bit indices, which `take` would make anew each time
 
     def pick(flat: Array) -> Array:
         leading = flat.shape[:-1]
