@@ -186,7 +186,7 @@ std::array<bool, 3> wanted_gradients(handle wrt) {
   std::array<bool, 3> wanted{};
   for (const handle given : py::tuple(py::reinterpret_borrow<object>(wrt))) {
     const auto name = std::ranges::find_if(kNames, [&](auto word) { return is_word(given, word); });
-    if (name == kNames.end()) {
+    if (name == kNames.end() || wanted[name - kNames.begin()]) {
       throw py::value_error("wrt must be a collection of 'x', 'weight' and 'bias', not " +
                             std::string(py::repr(wrt)));
     }

@@ -205,6 +205,7 @@ BAD_VALUES = {
     "grad_scale must be finite": lambda: cross_entropy(grad_scale=np.nan),
     "out has no use": lambda: cross_entropy(gradient=False, out=X.copy()),
     "label 3 in row 1": lambda: ops.linear_cross_entropy(X, W, Y),
+    r"not \['x', 'x'\]": lambda: ops.linear_cross_entropy(X, X, Y, wrt=["x", "x"]),
     "wrt must be": lambda: ops.linear_cross_entropy(X, X, Y, wrt=["dx"]),
     "lr must be finite and at least 0, not -1": lambda: sgd(lr=-1),
     "momentum needs a velocity": lambda: sgd(momentum=0.9),
