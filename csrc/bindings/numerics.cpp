@@ -6,6 +6,7 @@
 #include "bindings/training.hpp"
 #include "core/dispatch.hpp"
 #include "core/summary.hpp"
+#include "cpu/host.hpp"
 #include "train/cholesky.hpp"
 #include "train/compaction.hpp"
 #include "train/design.hpp"
@@ -81,6 +82,16 @@ py::array merge_statistics(py::handle first, py::handle second) {
   return merged.array;
 }
 
+bool all_finite(const py::array& values) {
+  const DType real = real_type(values.itemsize() >= 8);
+  // The order does not matter, and a column-major array is its transpose's memory.
+  const py::array packed = packed_array(
+      values.flags() & py::array::f_style ? values.attr("T") : py::object(values), real);
+  std::int32_t non_finite = 0;
+  cpu::device().decide({Matrix::packed(packed.data(), real, packed.size()), nullptr, &non_finite});
+  return !non_finite;
+}
+
 py::array standardized(py::handle values, py::handle shift, py::handle scale, bool float64) {
   const Array given = Array::read(values, "y");
   if (!given.place().is_host()) throw py::value_error("y must be on the host");
@@ -128,6 +139,10 @@ py::object take_targets(BoundDataset& data, py::handle positions) {
   if (!all) return py::none();
   const Chosen chosen(data.get(), positions);
   const Host result(all.dtype, chosen.rows().count, all.cols);
+  if (!chosen.rows().order) {
+    std::memcpy(result.matrix.data, all.data, result.array.nbytes());
+    return result.array;
+  }
   with_index(size_of(all.dtype) == 8 ? DType::int64 : DType::int32, [&]<class Word>() {
     for (Index i = 0; i < result.matrix.rows; ++i) {
       for (Index k = 0; k < all.cols; ++k) {
@@ -185,7 +200,7 @@ class BoundDesign {
   BoundDesign(BoundDataset& data, py::handle shift, py::handle scale, bool float64, bool ones,
               bool targets)
       : data_(data.get()), real_(real_type(float64)) {
-    const Index cols = data_.features().cols();
+    const Index cols = data_.features().cols() + (targets ? data_.targets().values.cols : 0);
     const Host shifts(shift, real_, cols, 1, "shift"), scales(scale, real_, cols, 1, "scale");
     const auto make = data_.features().sparse ? Design::sparse : Design::dense;
     design_ = make(data_, {real_, {shifts.matrix.data, scales.matrix.data}, ones, targets});
@@ -327,6 +342,7 @@ class BoundLbfgs {
 void bind_numerics(py::module_& module) {
   module.def("column_statistics", column_statistics);
   module.def("merge_statistics", merge_statistics);
+  module.def("all_finite", all_finite);
   module.def("standardized", standardized, "values"_a, "shift"_a, "scale"_a, py::kw_only(),
              "float64"_a);
   module.def("network_settings", network_settings);

@@ -49,6 +49,10 @@ struct Tiling {
   int lanes = 1;        // threads that each take a share of the rows; with one, each kernel threads
   Index tile_rows = 1;  // rows that go through the network together
 
+  // For dense rows on the host.
+  bool by_columns = false;  // a tile of the features is column-major, as X is
+  Index panel = 0;          // if not 0, a pass with no gradient takes this many features at a time
+
   // For a descent on the host: each lane trains a Shard, and no kernel threads.
   bool sharded = false;
   std::uint64_t split_levels = 0;  // bit l has the lanes share out widths[l], and not the rows

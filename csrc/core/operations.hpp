@@ -17,10 +17,10 @@ struct Standardizer {
   FASTLIN_INLINE explicit operator bool() const { return shift != nullptr; }
 
   // For the columns from `first` on.
-  template <class T>
-  FASTLIN_INLINE Standardizer from(Index first) const {
+  FASTLIN_INLINE Standardizer from(Index first, DType real) const {
     if (!shift) return {};
-    return {static_cast<const T*>(shift) + first, static_cast<const T*>(scale) + first};
+    const Index bytes = first * size_of(real);
+    return {static_cast<const char*>(shift) + bytes, static_cast<const char*>(scale) + bytes};
   }
 };
 
@@ -43,7 +43,9 @@ struct Gather {
   Matrix from;
   Selection rows;
   Standardizer standardizer;
-  Matrix to;  // real, with contiguous rows
+  // Real, with contiguous rows. The host also takes contiguous columns that are padded to whole
+  // cache lines.
+  Matrix to;
 };
 
 // to = from, or to += from, between any float types and strides.

@@ -25,6 +25,26 @@ class Planner {
   }
 
   Tiling plan() const {
+    Tiling tiling = share_work();
+    if (features_.sparse) return tiling;
+    const Matrix& x = features_.dense;
+    tiling.by_columns =
+        x.row_stride == 1 && x.cols > 1 && !pass_.examples.rows.order && tiling.tile_rows > 1;
+    // Features that are used once need never leave L2.
+    const Index column_bytes = tiling.tile_rows * item_;
+    if (pass_.goal != Pass::Goal::descend && !pass_.gradient && x.cols * column_bytes > 2 << 20)
+      tiling.panel = min(x.cols, round_up(max<Index>(kCacheBytes / column_bytes, 384), 16));
+    return tiling;
+  }
+
+ private:
+  struct Split {
+    int lanes;
+    std::uint64_t levels = 0;
+    double cycles = 0;
+  };
+
+  Tiling share_work() const {
     const Tiling by_rows = share_rows();
     if (pass_.goal != Pass::Goal::descend || model_.layers > 62) return by_rows;
 
@@ -37,15 +57,11 @@ class Planner {
         best = other;
     }
     if (sharing_rows(by_rows.lanes, alone) < best.cycles) return by_rows;
-    return {best.lanes, tile_rows(rows_), true, best.levels};
+    return {.lanes = best.lanes,
+            .tile_rows = tile_rows(rows_),
+            .sharded = true,
+            .split_levels = best.levels};
   }
-
- private:
-  struct Split {
-    int lanes;
-    std::uint64_t levels = 0;
-    double cycles = 0;
-  };
 
   // A lane takes its rows through the whole network with no barrier and out of its own cache, but
   // pays for a gradient of its own. Where too few rows would share that cost, one lane does it all
@@ -57,7 +73,9 @@ class Planner {
     if (lanes < 1 || (!is_small_ && lanes < available_threads())) lanes = 1;
     // Replicas save a barrier, but each must read all the other gradients whole.
     const bool replicas = pass_.goal == Pass::Goal::descend && is_small_ && lanes > 1 && lanes <= 4;
-    return {static_cast<int>(lanes), tile_rows(ceil_div(rows_, lanes)), replicas};
+    return {.lanes = static_cast<int>(lanes),
+            .tile_rows = tile_rows(ceil_div(rows_, lanes)),
+            .sharded = replicas};
   }
 
   // A small model's tile stays in L2. A large one's must be tall enough to pay for a trip through

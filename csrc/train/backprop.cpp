@@ -8,61 +8,64 @@ namespace {
 
 constexpr Index kLine = 64;
 
-// Rows start on cache lines, an odd number of them apart, so that a column does not crowd into a
-// few sets of the cache.
-Index padded_stride(Index cols, DType real) {
-  if (cols == 1) return 1;
-  return (ceil_div(cols * size_of(real), kLine) | 1) * kLine / size_of(real);
+// The shape and strides of a buffer. Its rows or columns start on cache lines, an odd number of
+// them apart, so that a walk across them does not crowd into a few sets of the cache.
+Matrix layout(Index rows, Index cols, DType real, bool by_columns) {
+  const auto padded = [&](Index count) {
+    return (ceil_div(count * size_of(real), kLine) | 1) * kLine / size_of(real);
+  };
+  if (by_columns) return {nullptr, real, rows, cols, 1, padded(rows)};
+  return {nullptr, real, rows, cols, cols == 1 ? 1 : padded(cols), 1};
 }
 
-// Calls place(is_input, layer, cols) for each buffer of a pass.
+Index bytes_of(const Matrix& buffer) {
+  const Index values = max(buffer.rows * buffer.row_stride, buffer.cols * buffer.col_stride);
+  return round_up(values * size_of(buffer.dtype), kLine);
+}
+
+// Calls place(is_input, layer, layout) for each buffer of a pass.
 template <class Place>
-void for_each_buffer(const Pass& pass, const Place& place) {
+void for_each_buffer(const Pass& pass, const Tiling& tiling, const Place& place) {
   const Model& model = pass.model;
+  const Index rows = tiling.tile_rows, features = tiling.panel ? tiling.panel : model.inputs();
+  if (!pass.examples.features.sparse)
+    place(true, 0, layout(rows, features + model.bias, model.real, tiling.by_columns));
   for (Index layer = 0; layer < model.layers; ++layer) {
-    if (layer > 0 || !pass.examples.features.sparse) {
-      place(true, layer, model.widths[layer] + model.bias);
-    }
-    if (pass.goal != Pass::Goal::predict) place(false, layer, model.widths[layer + 1]);
+    if (layer > 0)
+      place(true, layer, layout(rows, model.widths[layer] + model.bias, model.real, false));
+    if (pass.goal != Pass::Goal::predict)
+      place(false, layer, layout(rows, model.widths[layer + 1], model.real, false));
   }
-}
-
-Index buffer_bytes(Index rows, Index cols, DType real) {
-  return round_up(rows * padded_stride(cols, real) * size_of(real), kLine);
 }
 
 }  // namespace
 
-Index Backprop::bytes_needed(const Pass& pass, Index tile_rows) {
+Index Backprop::bytes_needed(const Pass& pass, const Tiling& tiling) {
   Index bytes = 0;
-  for_each_buffer(pass, [&](bool, Index, Index cols) {
-    bytes += buffer_bytes(tile_rows, cols, pass.model.real);
-  });
+  for_each_buffer(pass, tiling,
+                  [&](bool, Index, const Matrix& buffer) { bytes += bytes_of(buffer); });
   return bytes;
 }
 
-Backprop::Backprop(Device& device, const Pass& pass, Index tile_rows, char* memory, const void* one,
-                   Shard* shard)
+Backprop::Backprop(Device& device, const Pass& pass, const Tiling& tiling, char* memory,
+                   const void* one, Shard* shard)
     : device_(device),
       model_(pass.model),
       features_(pass.examples.features),
       targets_(pass.examples.targets),
       optimizer_(pass.optimizer),
       shard_(shard),
-      tile_rows_(tile_rows),
+      tile_rows_(tiling.tile_rows),
       inputs_(model_.layers),
       deltas_(model_.layers) {
-  const DType real = model_.real;
-  const Matrix ones{const_cast<void*>(one), real, tile_rows, 1, 0, 1};
-  for_each_buffer(pass, [&](bool is_input, Index layer, Index cols) {
-    const Matrix buffer{memory, real, tile_rows, cols, padded_stride(cols, real), 1};
-    memory += buffer_bytes(tile_rows, cols, real);
+  const Matrix ones{const_cast<void*>(one), model_.real, tile_rows_, 1, 0, 1};
+  for_each_buffer(pass, tiling, [&](bool is_input, Index layer, Matrix buffer) {
+    buffer.data = memory;
+    memory += bytes_of(buffer);
     (is_input ? inputs_ : deltas_)[layer] = buffer;
     if (!is_input || !model_.bias) return;
-    if (shard && !shard->adds_intercepts(layer)) {
-      return device.zero(buffer.data, buffer_bytes(tile_rows, cols, real));
-    }
-    device.convert({ones, buffer.col_range({cols - 1, cols})});
+    if (shard && !shard->adds_intercepts(layer)) return device.zero(buffer.data, bytes_of(buffer));
+    device.convert({ones, buffer.col_range({buffer.cols - 1, buffer.cols})});
   });
 }
 
@@ -149,22 +152,19 @@ void Backprop::take_loss(const Batch& tile, double* sums, bool with_gradient) co
 
 void Backprop::forward(const Batch& tile, Matrix outputs) const {
   const Index rows = tile.rows.count;
-  if (inputs_[0]) {
-    device_.gather({features_.dense, tile.rows, model_.standardizer, without_ones(input(0, rows))});
-  }
   for (Index layer = 0; layer < model_.layers; ++layer) {
     const bool hidden = layer + 1 < model_.layers, is_term = is_split(layer);
     const Matrix parameters = model_.block(model_.parameters, layer);
     const Matrix result = hidden ? without_ones(input(layer + 1, rows)) : outputs;
     const Activation activation = hidden ? model_.activation : Activation::identity;
     if (inputs_[layer]) {
-      device_.matmul({.a = input(layer, rows),
-                      .b = parameters,
-                      .c = is_term ? shard_->term(result) : result,
-                      .activation = is_term ? Activation::identity : activation,
-                      .tf32 = model_.tf32,
-                      .skips_zeros = true,
-                      .upcoming = layer == 0 ? Upcoming{features_.dense, tile.next} : Upcoming{}});
+      const Matmul product{.a = input(layer, rows),
+                           .b = parameters,
+                           .c = is_term ? shard_->term(result) : result,
+                           .activation = is_term ? Activation::identity : activation,
+                           .tf32 = model_.tf32,
+                           .skips_zeros = true};
+      layer == 0 ? multiply_features(tile, product) : device_.matmul(product);
     } else {
       device_.sparse_forward(
           {features_.sparse, tile.rows, model_.standardizer, parameters, result, activation});
@@ -172,6 +172,29 @@ void Backprop::forward(const Batch& tile, Matrix outputs) const {
     if (is_term) shard_->add_up(result);
     if (is_term && hidden) device_.activate({result, result, activation});
     if (hidden) drop(tile, layer, result);
+  }
+}
+
+void Backprop::multiply_features(const Batch& tile, const Matmul& whole) const {
+  const Index count = model_.inputs(), panel = without_ones(whole.a).cols;
+  // The short panel goes first, so that the last one ends at the column of ones.
+  for (Index end = (count - 1) % panel + 1; end <= count; end += panel) {
+    const Range cols{max<Index>(end - panel, 0), end};
+    device_.gather({features_.dense.col_range(cols), tile.rows,
+                    model_.standardizer.from(cols.begin, model_.real),
+                    whole.a.col_range({0, cols.size()})});
+    const Index ones = end == count && model_.bias;
+    Matmul part = whole;
+    part.a = whole.a.col_range({0, cols.size() + ones});
+    part.b = whole.b.row_range({cols.begin, end + ones});
+    part.accumulate = cols.begin > 0;
+    if (end < count) {
+      part.activation = Activation::identity;
+      part.upcoming = {features_.dense.col_range({end, end + panel}), tile.rows};
+    } else {
+      part.upcoming = {features_.dense.col_range({0, panel}), tile.next};
+    }
+    device_.matmul(part);
   }
 }
 

@@ -25,10 +25,10 @@ class Backprop {
   };
 
   // Bytes of device memory that one instance needs.
-  static Index bytes_needed(const Pass& pass, Index tile_rows);
+  static Index bytes_needed(const Pass& pass, const Tiling& tiling);
 
   // `one` is a real 1 in device memory. With a shard, `pass` is the shard's.
-  Backprop(Device& device, const Pass& pass, Index tile_rows, char* memory, const void* one,
+  Backprop(Device& device, const Pass& pass, const Tiling& tiling, char* memory, const void* one,
            Shard* shard = nullptr);
 
   void predict(Selection rows, Matrix outputs) const;
@@ -53,6 +53,8 @@ class Backprop {
   template <class Learn>
   void backward(const Batch& tile, const Learn& learn) const;
   void forward(const Batch& tile, Matrix outputs) const;
+  // The first layer's product, for which the features are gathered a panel at a time.
+  void multiply_features(const Batch& tile, const Matmul& whole) const;
   void take_loss(const Batch& tile, double* sums, bool with_gradient) const;
   // Those rows of a layer's gradient; all of them if its inputs are sparse.
   void weight_gradient(const Batch& tile, Index layer, Range inputs, Matrix delta, Matrix result,

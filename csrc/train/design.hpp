@@ -13,14 +13,14 @@ struct Sample {
 };
 
 // A data set as the matrix A = [Z 1] of its standardised features and an optional column of ones,
-// beside its target values Y if they are wanted. Neither is ever formed. All arguments are packed,
-// on the host and of the design's own real type, which may be wider than the data's; `squares` are
-// float64, one for each target.
+// beside its standardised targets Y if they are wanted. Neither is ever formed. All arguments are
+// packed, on the host and of the design's own real type, which may be wider than the data's;
+// `squares` are float64, one for each target.
 class Design {
  public:
   struct Settings {
     DType real;
-    Standardizer standardizer;  // on the host; copied
+    Standardizer standardizer;  // of the features and then of any targets; on the host, and copied
     bool ones, targets;
   };
 

@@ -18,8 +18,8 @@ class DenseDesign final : public Design {
       : Design(data, settings),
         device_(data.device()),
         item_(size_of(real_)),
-        shift_(Buffer::copy_of(device_, settings.standardizer.shift, features_, item_)),
-        scale_(Buffer::copy_of(device_, settings.standardizer.scale, features_, item_)) {
+        shift_(Buffer::copy_of(device_, settings.standardizer.shift, features_ + targets_, item_)),
+        scale_(Buffer::copy_of(device_, settings.standardizer.scale, features_ + targets_, item_)) {
     with_float(real_, [&]<class T>() {
       const T one = 1;
       one_ = Buffer::copy_of(device_, &one, 1, item_);
@@ -28,20 +28,22 @@ class DenseDesign final : public Design {
 
   void gram(const Sample& sample, const Matrix& result, double* squares, Poll poll) override {
     prepare(sample, inputs(), cols());
-    for_each_tile(
-        sample, inputs(), poll, [&](Workspace& space, const Matrix& tile, const Matrix& weights) {
-          const Matrix weighted = weigh(space, tile, weights);
-          // Strips that start on the diagonal leave out most of the lower triangle.
-          const Index strip = !device_.is_host() ? 1024 : inputs() < 512 ? 48 : 96;
-          for (Index first = 0; first < inputs(); first += strip) {
-            const Range rows{first, min(first + strip, inputs())}, rest{first, cols()};
-            device_.matmul({tile.col_range(rows).transposed(), weighted.col_range(rest),
-                            space.sums.row_range(rows).col_range(rest), true});
-          }
-          if (!targets_) return;
-          const Matrix y = tile.col_range({inputs(), cols()});
-          squared_error(y, zeroed(space.zeros, y.rows, y.cols), weights, {}, space.squares);
-        });
+    for_each_tile(sample, cols(), poll, [&](Workspace& space, const Tile& tile) {
+      const Matrix weighted = weigh(space, tile.a, tile.weights);
+      // Blocks of columns that end on the diagonal leave out most of the lower triangle.
+      const Index block = !device_.is_host() ? 1024 : (inputs() < 1024 ? 256 : 768) / item_;
+      for (Index first = 0; first < inputs(); first += block) {
+        const Range cols{first, min(first + block, inputs())}, rows{0, cols.end};
+        device_.matmul({tile.a.col_range(rows).transposed(), weighted.col_range(cols),
+                        space.sums.row_range(rows).col_range(cols), true});
+      }
+      const Matrix cross = space.sums.col_range({inputs(), cols()});
+      for_each_panel(space, tile, [&](Range rows, Range targets, const Matrix& y) {
+        device_.matmul({weighted.row_range(rows).transposed(), y, cross.col_range(targets), true});
+        squared_error(y, zeroed(space.zeros, y.rows, y.cols), tile.weights.row_range(rows), {},
+                      space.squares.data<double>() + targets.begin);
+      });
+    });
     device_.download(result.data, total().data, result.size() * item_);
     mirror(result);
     total_squares(squares);
@@ -51,13 +53,15 @@ class DenseDesign final : public Design {
                Poll poll) override {
     const Range upper{0, inputs()}, lower{inputs(), inputs() + v.cols};
     prepare(sample, lower.end, v.cols);
-    for_each_product(
-        sample, v, poll,
-        [&](Workspace& space, const Matrix& tile, const Matrix& p, const Matrix& weights) {
-          const Matrix a = tile.col_range(upper), weighted = weigh(space, p, weights);
-          device_.matmul({a.transposed(), weighted, space.sums.row_range(upper), true});
-          device_.matmul({p.transposed(), weighted, space.sums.row_range(lower), true});
-        });
+    const Buffer stored = Buffer::copy_of(device_, v.data, v.size(), item_);
+    const Matrix factors = Matrix::packed(stored.data(), real_, v.rows, v.cols);
+    for_each_tile(sample, v.cols, poll, [&](Workspace& space, const Tile& tile) {
+      const Matrix p = take(space.product, tile.a.rows, v.cols);
+      device_.matmul({tile.a, factors, p});
+      const Matrix weighted = weigh(space, p, tile.weights);
+      device_.matmul({tile.a.transposed(), weighted, space.sums.row_range(upper), true});
+      device_.matmul({p.transposed(), weighted, space.sums.row_range(lower), true});
+    });
     const Matrix sums = total();
     device_.download(cross.data, sums.data, cross.size() * item_);
     device_.download(square.data, sums.row_range(lower).data, square.size() * item_);
@@ -66,12 +70,17 @@ class DenseDesign final : public Design {
   void residuals(const Sample& sample, const Matrix& v, const Matrix& cross, double* squares,
                  Poll poll) override {
     prepare(sample, inputs(), targets_);
-    for_each_product(
-        sample, v, poll,
-        [&](Workspace& space, const Matrix& tile, const Matrix& p, const Matrix& weights) {
-          squared_error(p, tile.col_range({inputs(), cols()}), weights, p, space.squares);
-          device_.matmul({tile.col_range({0, inputs()}).transposed(), p, space.sums, true});
-        });
+    const Buffer stored = Buffer::copy_of(device_, v.data, v.size(), item_);
+    const Matrix factors = Matrix::packed(stored.data(), real_, v.rows, v.cols);
+    for_each_tile(sample, 2 * targets_, poll, [&](Workspace& space, const Tile& tile) {
+      for_each_panel(space, tile, [&](Range rows, Range targets, const Matrix& y) {
+        const Matrix a = tile.a.row_range(rows), r = take(space.product, y.rows, y.cols);
+        device_.matmul({a, factors.col_range(targets), r});
+        squared_error(r, y, tile.weights.row_range(rows), r,
+                      space.squares.data<double>() + targets.begin);
+        device_.matmul({a.transposed(), r, space.sums.col_range(targets), true});
+      });
+    });
     device_.download(cross.data, total().data, cross.size() * item_);
     total_squares(squares);
   }
@@ -79,11 +88,13 @@ class DenseDesign final : public Design {
   void expand(Selection rows, const Matrix& result, Poll poll) override {
     Index done = 0;
     prepare({}, 0, 0);
-    for_each_tile({rows}, 1, poll, [&](Workspace& space, const Matrix& a, const Matrix&) {
-      const Matrix packed = take(space.product, a.rows, a.cols);
-      device_.convert({a, packed});
-      device_.download(result.row_range({done, done}).data, packed.data, packed.size() * item_);
-      done += a.rows;
+    for_each_tile({rows}, 1, poll, [&](Workspace& space, const Tile& tile) {
+      const Matrix both = take(space.product, tile.a.rows, cols());
+      device_.convert({tile.a, both.col_range({0, inputs()})});
+      if (targets_)
+        load_targets(tile, {0, both.rows}, {0, targets_}, both.col_range({inputs(), cols()}));
+      device_.download(result.row_range({done, done}).data, both.data, both.size() * item_);
+      done += both.rows;
     });
   }
 
@@ -105,9 +116,23 @@ class DenseDesign final : public Design {
  private:
   // One lane's memory.
   struct Workspace {
-    Buffer tile, product, weighted, zeros, losses, squares, memory;
+    Buffer tile, panel, product, weighted, zeros, losses, squares, memory;
     Matrix sums;
   };
+
+  // Some rows of A, with their weights and the place of their targets.
+  struct Tile {
+    Matrix a, weights, targets;
+    Selection rows;
+  };
+
+  // An odd number of cache lines, so that a walk across rows does not crowd into a few sets.
+  Index padded(Index count) const { return (ceil_div(count * item_, 64) | 1) * 64 / item_; }
+
+  Matrix take_tile(Buffer& buffer, Index rows, Index cols, bool by_columns) const {
+    if (by_columns) return take(buffer, cols, padded(rows)).col_range({0, rows}).transposed();
+    return take(buffer, rows, cols <= 32 ? cols : padded(cols)).col_range({0, cols});
+  }
 
   Matrix take(Buffer& buffer, Index rows, Index cols) const {
     buffer.reserve(device_, rows * cols, item_);
@@ -155,15 +180,16 @@ class DenseDesign final : public Design {
     }
   }
 
-  // Calls body(workspace, tile of [A Y], its weights) on every lane. Each row meets `width`
-  // columns.
+  // Calls body(workspace, tile) on every lane. Each row meets `width` columns.
   template <class Body>
   void for_each_tile(const Sample& sample, Index width, Poll poll, const Body& body) {
-    const Index stride = cols() <= 32 ? cols() : (ceil_div(cols() * item_, 64) | 1) * 64 / item_;
+    // Column-major X need not be turned, and short rows would leave most of each vector empty.
+    const bool by_columns = device_.is_host() && !sample.rows.order && sample.rows.count > 16 &&
+                            (inputs() <= 32 || data_.features().dense.row_stride == 1);
     const Index tile_rows = device_.is_host()
-                                ? std::clamp<Index>((128 << 10) / (stride * item_), 256, 1024)
-                                : ceil_div(64 << 20, stride * item_);
-    const double work = (cols() + 8.0) * (width + 16) * item_ / 4;
+                                ? std::clamp<Index>((128 << 10) / (inputs() * item_), 256, 2048)
+                                : ceil_div(64 << 20, cols() * item_);
+    const double work = (inputs() + 8.0) * (width + 16) * item_ / 4;
     const Index size =
         min(data_.feed().capacity(), max(Index(device_.work_between_polls() / work), tile_rows));
 
@@ -180,62 +206,78 @@ class DenseDesign final : public Design {
         const Range mine = lane.share(count);
         if (mine.size() == 0) return;
         const Index height = ceil_div(mine.size(), ceil_div(mine.size(), tile_rows));
-        const Matrix tile = take(space.tile, height, stride).col_range({0, cols()});
+        const Matrix tile = take_tile(space.tile, height, inputs(), by_columns);
         if (ones_)
           device_.convert(
               {{one_.data(), real_, height, 1, 0, 1}, tile.col_range({features_, features_ + 1})});
         for (Index first = mine.begin; first < mine.end; first += height) {
           const Range part{first, min(first + height, mine.end)};
           const Matrix a = tile.row_range({0, part.size()});
-          load(examples, examples.rows.part(part), a);
-          body(space, a, weights.row_range(part));
+          const Selection rows = examples.rows.part(part);
+          device_.gather(
+              {examples.features.dense, rows, standardizer(), a.col_range({0, features_})});
+          body(space, {a, weights.row_range(part), examples.targets.values, rows});
         }
       });
       poll();
     }
   }
 
-  // Calls body(workspace, tile of [A Y], the same rows of A·V, their weights) on every lane.
+  // Calls body(rows of the tile, targets, that part of Y) on parts that stay in L2. The fewer the
+  // inputs, the fewer rows pay for a trip through their sums, and the longer Y's rows can be.
   template <class Body>
-  void for_each_product(const Sample& sample, const Matrix& v, Poll poll, const Body& body) {
-    const Buffer stored = Buffer::copy_of(device_, v.data, v.size(), item_);
-    const Matrix factors = Matrix::packed(stored.data(), real_, v.rows, v.cols);
-    for_each_tile(sample, min(v.cols, inputs()), poll,
-                  [&](Workspace& space, const Matrix& tile, const Matrix& weights) {
-                    const Matrix p = take(space.product, tile.rows, v.cols);
-                    device_.matmul({tile.col_range({0, inputs()}), factors, p});
-                    body(space, tile, p, weights);
-                  });
+  void for_each_panel(Workspace& space, const Tile& tile, const Body& body) const {
+    if (!targets_) return;
+    const Index count = tile.a.rows;
+    const Index values = device_.is_host() ? cpu::available_threads() << 15 : count * targets_;
+    const Index most = min(count, max(values / targets_, max<Index>(2 * inputs(), 64)));
+    const Index height = ceil_div(count, ceil_div(count, most));
+    const Index width = min(targets_, round_up(ceil_div(values, height), 32));
+    const Matrix panel = take_tile(space.panel, height, width, false);
+    for (Index top = 0; top < count; top += height) {
+      for (Index left = 0; left < targets_; left += width) {
+        const Range rows{top, min(top + height, count)}, targets{left, min(left + width, targets_)};
+        const Matrix y = panel.row_range({0, rows.size()}).col_range({0, targets.size()});
+        load_targets(tile, rows, targets, y);
+        body(rows, targets, y);
+      }
+    }
   }
 
-  void load(const Examples& examples, Selection rows, const Matrix& a) const {
-    device_.gather({examples.features.dense,
-                    rows,
-                    {shift_.data(), scale_.data()},
-                    a.col_range({0, features_})});
-    if (targets_)
-      device_.gather({examples.targets.values, rows, {}, a.col_range({cols() - targets_, cols()})});
+  Standardizer standardizer() const { return {shift_.data(), scale_.data()}; }
+
+  void load_targets(const Tile& tile, Range rows, Range targets, const Matrix& y) const {
+    device_.gather({tile.targets.col_range(targets), tile.rows.part(rows),
+                    standardizer().from(features_ + targets.begin, real_), y});
   }
 
   // Adds each column's Σ weight × (a - b)² to `sums`, and stores any `weighted` = weight × (a - b).
   void squared_error(const Matrix& a, const Matrix& b, const Matrix& weights,
-                     const Matrix& weighted, Buffer& sums) const {
+                     const Matrix& weighted, double* sums) const {
     device_.loss({.criterion = {LossKind::squared_error},
                   .outputs = a,
                   .targets = {.values = b, .weights = weights},
                   .rows = Selection::all(a.rows),
                   .gradient = weighted,
                   .gradient_scale = 0.5,
-                  .sums = sums.data<double>()});
+                  .sums = sums});
   }
 
   Matrix weigh(Workspace& space, const Matrix& rows, const Matrix& weights) const {
     if (!weights) return rows;
+    const bool by_columns = rows.col_stride > 1;
+    const Matrix weighted = take_tile(space.weighted, rows.rows, rows.cols, by_columns);
+    if (by_columns) {  // to the transpose, the weights are a scale
+      device_.gather({rows.transposed(),
+                      Selection::all(rows.cols),
+                      {zeroed(space.zeros, rows.rows, 1).data, weights.data},
+                      weighted.transposed()});
+      return weighted;
+    }
     if (space.losses.reserve(device_, rows.cols, sizeof(double)))
       device_.zero(space.losses.data(), space.losses.bytes());
-    const Matrix weighted =
-        take(space.weighted, rows.rows, rows.row_stride).col_range({0, rows.cols});
-    squared_error(rows, zeroed(space.zeros, rows.rows, rows.cols), weights, weighted, space.losses);
+    squared_error(rows, zeroed(space.zeros, rows.rows, rows.cols), weights, weighted,
+                  space.losses.data<double>());
     return weighted;
   }
 

@@ -34,8 +34,8 @@ class SparseDesign final : public Design {
  public:
   SparseDesign(Dataset& data, const Settings& settings)
       : Design(data, settings),
-        shift_(widened(settings.standardizer.shift, real_, features_)),
-        scale_(widened(settings.standardizer.scale, real_, features_)) {}
+        shift_(widened(settings.standardizer.shift, real_, features_ + targets_)),
+        scale_(widened(settings.standardizer.scale, real_, features_ + targets_)) {}
 
   // Σ w (e - u)(e - u)ᵀ = Σ w e eᵀ - u mᵀ - (m - u Σ w) uᵀ, where m = Σ w e.
   void gram(const Sample& sample, const Matrix& result, double* squares, Poll poll) override {
@@ -150,8 +150,9 @@ class SparseDesign final : public Design {
             row.push_back({tile.columns[e], tile.values[e]});
           if (design.ones_) row.push_back({design.features_, 1});
           for (Index t = 0; t < design.targets_; ++t) {
-            row.push_back(
-                {first_target + t, value_at(design.data_.targets().values, rows[begin + i], t)});
+            const double y = value_at(design.data_.targets().values, rows[begin + i], t);
+            const Index at = design.features_ + t;
+            row.push_back({first_target + t, (y - design.shift_[at]) * design.scale_[at]});
           }
           body(begin + i, row);
         }

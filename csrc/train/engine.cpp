@@ -34,7 +34,7 @@ class LayeredPass {
     const auto aligned = [](Index bytes) { return round_up(bytes, kAlignment); };
     sums_at_ = aligned(own_gradient ? model_.parameter_count() * size_of(model_.real) : 0);
     tiles_at_ = sums_at_ + aligned(tiling_.lanes > 1 ? sum_count_ * sizeof(double) : 0);
-    lane_bytes_ = tiles_at_ + aligned(Backprop::bytes_needed(pass, tiling_.tile_rows));
+    lane_bytes_ = tiles_at_ + aligned(Backprop::bytes_needed(pass, tiling_));
   }
 
   Index bytes_needed() const { return kAlignment + tiling_.lanes * lane_bytes_; }
@@ -44,7 +44,7 @@ class LayeredPass {
     const void* one = reinterpret_cast<const Ones*>(memory)->of(model_.real);
 
     const auto body = [&](const Lane& lane) {
-      const Backprop backprop(device_, pass_, tiling_.tile_rows, of(lane.index) + tiles_at_, one);
+      const Backprop backprop(device_, pass_, tiling_, of(lane.index) + tiles_at_, one);
       if (pass_.goal == Goal::predict) {
         const Range mine = lane.share(rows_.count);
         return backprop.predict(rows_.part(mine), pass_.outputs.row_range(mine));

@@ -26,7 +26,7 @@ Shard::Shard(Device& device, const Pass& whole, const Tiling& tiling, const Lane
   x = x.col_range(units(0));
 
   with_float(model.real, [&]<class T>() {
-    model.standardizer = model.standardizer.from<T>(first_unit(0));
+    model.standardizer = model.standardizer.from(first_unit(0), model.real);
     for (void** flat : {&model.parameters, &pass_.optimizer.first, &pass_.optimizer.second}) {
       if (*flat) *flat = scratch_.take<T>(model.parameter_count());
     }

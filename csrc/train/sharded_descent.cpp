@@ -11,13 +11,12 @@ namespace {
 // One lane's steps, in memory of its own.
 class LaneDescent {
  public:
-  LaneDescent(Device& host, const Pass& pass, Index tile_rows, Shard* shard)
+  LaneDescent(Device& host, const Pass& pass, const Tiling& tiling, Shard* shard)
       : host_(host),
         pass_(pass),
         model_(pass.model),
         shard_(shard),
-        backprop_(host, pass, tile_rows,
-                  scratch_.take<char>(Backprop::bytes_needed(pass, tile_rows)),
+        backprop_(host, pass, tiling, scratch_.take<char>(Backprop::bytes_needed(pass, tiling)),
                   ones_.of(model_.real), shard),
         gradient_(scratch_.take<char>(model_.parameter_count() * size_of(model_.real))) {}
 
@@ -56,14 +55,13 @@ class LaneDescent {
 
 void descend_in_shards(Device& host, const Pass& pass, const Tiling& tiling) {
   if (tiling.lanes == 1) {
-    return cpu::keep_team(
-        0, [&] { LaneDescent(host, pass, tiling.tile_rows, nullptr).take_all_rows(); });
+    return cpu::keep_team(0, [&] { LaneDescent(host, pass, tiling, nullptr).take_all_rows(); });
   }
   cpu::Scratch scratch;
   auto* terms = scratch.take<Shard::Terms>(tiling.lanes);
   host.parallel(tiling.lanes, [&](const Lane& lane) {
     Shard shard(host, pass, tiling, lane, terms);
-    LaneDescent descent(host, shard.pass(), tiling.tile_rows, &shard);
+    LaneDescent descent(host, shard.pass(), tiling, &shard);
     tiling.split_levels ? descent.take_all_rows() : descent.take_share_of_rows(lane);
     shard.finish();
   });

@@ -237,6 +237,9 @@ _Reals: TypeAlias = NDArray[Any]
 
 def column_statistics(data: Dataset, /) -> _Float64: ...
 def merge_statistics(table: _Float64, other: _Float64, /) -> _Float64: ...
+def all_finite(values: NDArray[Any], /) -> bool:
+    """``np.isfinite(values).all()``, in one pass on all threads."""
+
 def standardized(values: Any, shift: Any, scale: Any, *, float64: bool) -> NDArray[Any]:
     """``(values - shift) * scale`` for a host matrix, computed in float64 and then rounded."""
 
@@ -268,6 +271,7 @@ def solve_positive(matrix: _Float64, rows: _Float64, *, factored: bool = False) 
 class Design:
     """A Dataset as the matrix A = [(X - shift) * scale, ones], never formed, and its targets Y.
 
+    With `targets`, `shift` and `scale` go on to cover Y's columns.
     `weights` has one for each of `rows`, and is the diagonal of W; the Dataset's own are not used.
     """
 

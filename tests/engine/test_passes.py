@@ -298,3 +298,31 @@ def test_a_block_shuffle_reads_few_blocks_at_a_time_from_all_over():
     np.testing.assert_array_equal(np.sort(order), np.arange(50_003))
     assert len(np.unique(order[:9000] // 10)) <= 1024
     assert len(np.unique(order[-200:] // 5001)) == 10
+
+
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize(("rows", "inputs"), [(3, 100_001), (700, 1536), (700, 2000)])
+def test_wide_rows_are_predicted_in_panels(rows, inputs, bias, order):
+    rng = np.random.default_rng(0)
+    oracle = NumpyNetwork([inputs, 19, 2], "squared_error", "relu", bias, 1.0)
+    X = np.asarray(rng.integers(256, size=(rows, inputs), dtype=np.uint8), order=order)
+    shift, scale = rng.uniform(100, 150, inputs), rng.uniform(0.01, 0.02, inputs)
+    parameters = rng.normal(size=oracle.size) / np.sqrt(inputs)
+    network = _core.Network(**asdict(oracle), float64=True, shift=shift, scale=scale)
+    network.write(parameters)
+    expected = oracle.forward(parameters, (X - shift) * scale)[-1]
+    np.testing.assert_allclose(network.predict(X, "outputs")[0], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f4", "f8", "longdouble"])
+def test_all_finite(dtype, layout):
+    values = layout(np.full((301, 703), 6e4, dtype))
+    assert _core.all_finite(values)
+    assert _core.all_finite(values[:0])
+    for cell, value in [((0, 0), np.nan), ((150, 9), np.inf), ((-1, -1), -np.inf)]:
+        values[cell] = value
+        assert not _core.all_finite(values)
+        values[cell] = 0

@@ -12,11 +12,13 @@ from native_problem import dataset, network
 STORAGE = pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
 
 
-def solve(X, Y, device="cpu", *, alpha=0.0, weights=None, bias=True):
+def solve(X, Y, device="cpu", *, alpha=0.0, weights=None, bias=True, targets=None):
     """Weights, intercepts and each target's weighted sum of squared errors."""
     data = dataset(X, device, values=Y, weights=weights)
     model = network(X, [Y.shape[1]], device, loss="squared_error", bias=bias)
-    solution = least_squares(model, data, column_statistics(data), loss_scale=0.5, l2=alpha)
+    solution = least_squares(
+        model, data, column_statistics(data), loss_scale=0.5, l2=alpha, targets=targets
+    )
     assert solution.converged
     np.testing.assert_array_equal(model.read(), solution.parameters.astype(X.dtype))
     W, b = np.split(solution.parameters.reshape(-1, Y.shape[1]), [X.shape[1]])
@@ -116,3 +118,55 @@ def test_more_targets_than_are_solved_at_once(shape):
     rng = np.random.default_rng(0)
     X, Y = rng.normal(size=shape), rng.normal(size=(shape[0], 701))
     np.testing.assert_allclose(solve(X, Y, alpha=1)[0], Ridge(1).fit(X, Y).coef_.T, atol=1e-10)
+
+
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("columns", "targets"), [(1, 1), (5, 1300), (40, 1), (40, 900)])
+@pytest.mark.parametrize("noise", [0, 1])
+@pytest.mark.no_stand_in
+def test_targets_in_panels(columns, targets, noise, order, device):
+    rng = np.random.default_rng(0)
+    X, weights = np.asarray(rng.normal(size=(731, columns)), order=order), rng.uniform(0, 2, 731)
+    Y = X @ rng.normal(size=(columns, targets)) + noise * rng.normal(size=(731, targets))
+    W, b, losses = solve(X, Y, device, weights=weights)
+    np.testing.assert_allclose(
+        W.T, Ridge(0).fit(X, Y, weights).coef_.reshape(targets, -1), 0, 1e-12
+    )
+    np.testing.assert_allclose(losses, weights @ (X @ W + b - Y) ** 2, rtol=1e-9, atol=1e-20)
+
+
+@STORAGE
+@pytest.mark.parametrize("rows", [4, 300])
+def test_targets_are_scaled_as_they_are_read(rows, store, device):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(rows, 6)), rng.normal([1e9, -5], [1, 1e-3], (rows, 2))
+    shift, scale = np.array([1e9, -5]), np.array([2, 1e3])
+    W = solve(store(X), Y, device, targets=(shift, scale))[0]
+    np.testing.assert_allclose(W, least_norm(X, (Y - shift) * scale), atol=1e-11)
+
+
+@pytest.mark.parametrize("alpha", [0, 300])
+@pytest.mark.parametrize(
+    "kind", ["plain", "correlated", "close", "dependent", "far", "rare", "tiny", "noiseless"]
+)
+@pytest.mark.no_stand_in
+def test_a_float32_gram_matrix_costs_no_digits(kind, alpha, device):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(7500, 220)), rng.choice([0, 0.5, 2], 7500)
+    gaps = {"correlated": 0.1, "close": 1e-3, "dependent": 0}
+    X[:, 0] = X[:, 1] + gaps.get(kind, 1) * X[:, 0]
+    X[:, 2] += 1e5 * (kind == "far")
+    X[20:, 3] *= kind != "rare"
+    X[:, 4] *= 1e-25 if kind == "tiny" else 1
+    X = X.astype(np.float32)
+    Y = X[:, 5:] @ rng.normal(size=(215, 2)) + (kind != "noiseless") * rng.normal(size=(7500, 2))
+    Y, exact = Y.astype(np.float32), X.astype(float)
+
+    W, b, losses = solve(X, Y, device, alpha=alpha, weights=weights)
+    A, B = (np.sqrt(weights)[:, None] * (M - np.average(M, 0, weights)) for M in (exact, Y))
+    A, B = np.vstack([A, np.sqrt(alpha) * np.eye(220)]), np.vstack([B, np.zeros((220, 2))])
+    norms = np.linalg.norm(A, axis=0)[:, None]
+    expected = scipy.linalg.lstsq(A / norms.T, B, cond=1e-10)[0]
+    np.testing.assert_allclose(W * norms, expected, atol=1e-8 * abs(expected).max())
+    np.testing.assert_allclose(losses, weights @ (exact @ W + b - Y) ** 2, rtol=1e-3)

@@ -13,7 +13,7 @@ void copy(const Matrix& from, const Matrix& to, bool accumulate = false);
 template <class T>
 void gather_rows(const Gather& op);
 
-// The same into contiguous columns, which are padded to whole vectors.
+// The same into contiguous columns, which must have room for whole vectors.
 template <class T>
 void gather_columns(const Gather& op);
 

@@ -58,26 +58,45 @@ void gather_contiguous(const Gather& op) {
   op.standardizer ? gather_contiguous<T, S, true>(op) : gather_contiguous<T, S, false>(op);
 }
 
+// One column of a gather into contiguous columns.
+template <class T, class S>
+FASTLIN_INLINE void gather_run(const Gather& op, Index column, const S* source, const S* later,
+                               Range rows) {
+  constexpr Index W = kWidth<T>;
+  const auto [shifts, scales] = op.standardizer;
+  const T shift = shifts ? static_cast<const T*>(shifts)[column] : 0;
+  const T scale = scales ? static_cast<const T*>(scales)[column] : 1;
+  T* target = op.to.at<T>(rows.begin, column);
+  Index i = 0;
+  for (; i + W <= rows.size(); i += W) {
+    __builtin_prefetch(later + i);
+    store(target + i, poisoned<S>((load_as<T>(source + i) - shift) * scale));
+  }
+  __builtin_prefetch(later + rows.size() - 1);
+  if (i == rows.size()) return;
+  const Vec<T> last = poisoned<S>((load_first_as<T>(source + i, rows.size() - i) - shift) * scale);
+  // A lone column is also a set of contiguous rows, which have no padding.
+  op.to.cols == 1 ? store_first(target + i, last, rows.size() - i) : store(target + i, last);
+}
+
 template <class T, class S>
 void gather_down(const Gather op) {
-  constexpr Index W = kWidth<T>, kBlock = 256;
-  const T* shifts = static_cast<const T*>(op.standardizer.shift);
-  const T* scales = static_cast<const T*>(op.standardizer.scale);
-  const bool contiguous = op.from.row_stride == 1 && !op.rows.order;
-  const Index stride = op.from.row_stride;
+  const Index stride = op.from.row_stride, count = op.rows.count, cols = op.from.cols;
+  if (stride == 1 && !op.rows.order) {
+    const Index ahead = ceil_div(8192, round_up(count * Index{sizeof(S)}, 4 * kCacheLine));
+    for (Index j = 0; j < cols; ++j) {
+      gather_run<T>(op, j, op.from.at<S>(op.rows.first, j),
+                    op.from.at<S>(op.rows.first, min(j + ahead, cols - 1)), {0, count});
+    }
+    return;
+  }
+  constexpr Index kBlock = 256;
   S picked[kBlock];
-  for (Index first = 0; first < op.rows.count; first += kBlock) {
+  for (Index first = 0; first < count; first += kBlock) {
     const Selection rows = op.rows.window(first, kBlock);
-    const Index padded = round_up(rows.count, W);
-    for (Index i = rows.count; i < padded; ++i) picked[i] = S{};
-    for (Index j = 0; j < op.from.cols; ++j) {
-      const S *column = op.from.at<S>(0, j), *source = picked, *later = picked;
-      if (contiguous) later = op.from.at<S>(rows.first, min(j + 4, op.from.cols - 1));
-      if (contiguous && padded == rows.count) {
-        source = column + rows.first;
-      } else if (contiguous) {
-        __builtin_memcpy(picked, column + rows.first, rows.count * sizeof(S));
-      } else if (rows.order) {
+    for (Index j = 0; j < cols; ++j) {
+      const S* column = op.from.at<S>(0, j);
+      if (rows.order) {
         const Index* order = rows.order + rows.first;
 #pragma GCC unroll 4
         for (Index i = 0; i < rows.count; ++i) picked[i] = column[order[i] * stride];
@@ -85,12 +104,7 @@ void gather_down(const Gather op) {
 #pragma GCC unroll 4
         for (Index i = 0; i < rows.count; ++i) picked[i] = column[(rows.first + i) * stride];
       }
-      const T shift = shifts ? shifts[j] : 0, scale = scales ? scales[j] : 1;
-      T* target = op.to.at<T>(first, j);
-      for (Index i = 0; i < padded; i += W) {
-        __builtin_prefetch(later + i);
-        store(target + i, poisoned<S>((load_as<T>(source + i) - shift) * scale));
-      }
+      gather_run<T>(op, j, picked, picked, {first, first + rows.count});
     }
   }
 }
@@ -137,7 +151,8 @@ void gather_strided(const Gather& op) {
     for (Index i = 0; i < op.rows.count; i += kBlockRows) {
       const Selection rows = op.rows.window(i, kBlockRows);
       const Matrix columns{block, kDType<T>, rows.count, cols.size(), 1, kStride};
-      gather_columns<T>({op.from.col_range(cols), rows, op.standardizer.from<T>(j), columns});
+      gather_columns<T>(
+          {op.from.col_range(cols), rows, op.standardizer.from(j, kDType<T>), columns});
       copy<T>(columns, op.to.row_range({i, i + rows.count}).col_range(cols));
     }
   }
@@ -161,6 +176,7 @@ template void gather_columns<double>(const Gather&);
 template <class T>
 void gather_rows(const Gather& op) {
   if (op.from.cols == 0) return;
+  if (op.to.cols == 1 && op.to.row_stride == 1) return gather_columns<T>(op);
   // Without masks for bytes, a short row can be loaded whole only if it needs no converting.
   const Index shortest = kHasByteMasks ? 3 : kWidth<T>;
   const bool is_short =
@@ -172,6 +188,15 @@ template void gather_rows<float>(const Gather&);
 template void gather_rows<double>(const Gather&);
 
 void gather(const Gather& op) {
+  if (op.rows.count == 0) return;
+  if (op.to.row_stride == 1 && op.to.col_stride > 1) {
+    return parallel_for(op.to.cols, 1, op.to.cols * (op.rows.count / 2.0 + 4), [&](Range part) {
+      with_float(op.to.dtype, [&]<class T>() {
+        gather_columns<T>({op.from.col_range(part), op.rows,
+                           op.standardizer.from(part.begin, kDType<T>), op.to.col_range(part)});
+      });
+    });
+  }
   parallel_for(op.rows.count, 1, op.rows.count * (op.from.cols / 2.0 + 4), [&](Range part) {
     with_float(op.to.dtype, [&]<class T>() {
       gather_rows<T>({op.from, op.rows.part(part), op.standardizer, op.to.row_range(part)});

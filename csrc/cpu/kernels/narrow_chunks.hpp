@@ -82,6 +82,12 @@ class RowChunks {
     Index ticks = dot_ticks<T>(source_.outputs, chunk.count, x.cols);
     if (source_.backward) ticks += combine_ticks<T>(source_.outputs, chunk.count, x.cols);
     const Index bytes = x.cols * size_of(x.dtype);
+    // These would leave L2 before their turn. It pays only while a backward product keeps off
+    // memory.
+    if (!source_.backward && next.count * bytes > 512 << 10) {
+      lookahead_ = {};
+      return;
+    }
     if (!next.order && x.is_packed()) {  // they are as good as one long row
       lookahead_ = {next_list_, 1, next.count * bytes, ticks};
       return;

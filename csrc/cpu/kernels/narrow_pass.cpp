@@ -152,7 +152,7 @@ class NarrowLane {
     const Index width = shares_features_ ? ceil_div(model_.inputs(), lane_.count) : model_.inputs();
     const Index chunk = Chunks::rows_in_chunk(width, outputs_, has_gradient_ || !in_place);
     return {
-        x,        in_place ? Standardizer{} : model_.standardizer.template from<T>(features_.begin),
+        x,        in_place ? Standardizer{} : model_.standardizer.from(features_.begin, kDType<T>),
         in_place, has_gradient_,
         outputs_, min(chunk, round_up(batch_size_, 16))};
   }

@@ -98,15 +98,28 @@ FASTLIN_INLINE To resized(From from) {
   }(std::make_integer_sequence<int, sizeof(To) / sizeof(ScalarOf<To>)>{});
 }
 
+// GCC would convert it in two halves.
+FASTLIN_INLINE Vec<double> to_double(VecLike<float, double> floats) {
+#if defined(FASTLIN_AVX512)
+  return _mm512_maskz_cvtps_pd(0xff, floats);
+#elif defined(FASTLIN_AVX2)
+  return _mm256_cvtps_pd(floats);
+#else
+  return __builtin_convertvector(floats, Vec<double>);
+#endif
+}
+
 template <class T, class S>
 FASTLIN_INLINE Vec<T> widen_to(Stored<S, T> stored) {
-  if constexpr (sizeof(S) >= 4) {
+  if constexpr (std::is_same_v<S, float> && std::is_same_v<T, double>) {
+    return to_double(stored);
+  } else if constexpr (sizeof(S) >= 4) {
     return __builtin_convertvector(stored, Vec<T>);
   } else if constexpr (std::is_same_v<T, float>) {
     return to_float(S{}, stored);
   } else {
     const Vec<float> floats = to_float(S{}, resized<Stored<S, float>>(stored));
-    return __builtin_convertvector(resized<VecLike<float, T>>(floats), Vec<T>);
+    return to_double(resized<VecLike<float, T>>(floats));
   }
 }
 
@@ -151,7 +164,7 @@ FASTLIN_INLINE Vec<T> load_first_as(const S* from, Index count, Index stride = 1
 #endif
     if constexpr (std::is_same_v<S, float>) {
       const Vec<float> floats = load_first(from, count);
-      return __builtin_convertvector(load_bytes<VecLike<float, T>>(&floats), Vec<T>);
+      return widen_to<T, S>(load_bytes<VecLike<float, T>>(&floats));
     }
   }
   S values[kWidth<T>] = {};

@@ -6,6 +6,9 @@ passes refine the answer from its residuals: the corrected semi-normal equations
 Directions too weak for the Gram matrix to resolve are measured on the data itself, and those that
 are no more than the rounding of X are left out.
 
+Many float32 features that are far from dependent get a Gram matrix in float32, at half the cost.
+The same refinement, from float64 residuals, then wins back the digits.
+
 With fewer rows than features the rows' own Gram matrix is the smaller, and takes its place.
 """
 
@@ -17,12 +20,13 @@ from numpy.typing import NDArray
 from .. import _core
 from ..ops import matmul
 from ._lapack import eigh, lstsq, svd
-from ._problem import Layout, Solution, Units
+from ._problem import Layout, Solution, Units, sample_rows
 from ._ranks import ALONE, Floats, Ranks
 from ._statistics import ColumnStatistics
 
 _EPS = float(np.finfo(np.float64).eps)
 _WEAK = 1e-9  # an eigenvalue of a unit-diagonal Gram matrix that has lost half its digits
+_STRONG = 1e-3  # and one that keeps half of them in float32
 _MOST_VALUES = 1 << 29  # in a matrix that the method holds
 
 
@@ -33,12 +37,14 @@ def least_squares(
     *,
     loss_scale: float,
     l2: float = 0.0,
+    targets: tuple[Floats, Floats] | None = None,
     ranks: Ranks | None = None,
 ) -> Solution:
     """Minimise ``loss_scale * Σ squared error + l2/2 * ‖W‖²`` for a one-layer network.
 
-    Of many minimisers it picks the one of least ‖W‖. The arguments are those of `minimize`; the
-    network's parameters are overwritten.
+    Of many minimisers it picks the one of least ‖W‖. `targets` is a shift and a scale for the
+    data's targets. The other arguments are those of `minimize`; the network's parameters are
+    overwritten.
     """
     ranks, layout = ranks or ALONE, Layout(network)
     if not statistics.finite:
@@ -53,11 +59,12 @@ def least_squares(
             f"{rows} rows of {layout.features} features are too many to solve in closed form. "
             "Use solver=fl.LBFGS()."
         )
-    problem = _Problem(layout, data, statistics, used, l2 / (2 * loss_scale), ranks)
-    parameters, loss_sums = problem.solve_wide() if is_wide else problem.solve_tall()
+    targets = targets or (np.zeros(layout.outputs), np.ones(layout.outputs))
+    problem = _Problem(layout, data, targets, statistics, used, l2 / (2 * loss_scale), ranks)
+    parameters, loss_sums = problem.solve_wide() if is_wide else problem.solve_tall(rows)
     parameters, loss_sums = ranks.first(parameters), ranks.first(loss_sums)
     network.write(parameters)
-    return Solution(parameters, loss_sums, 1, bool(np.isfinite(loss_sums).all()))
+    return Solution(parameters, loss_sums, 1, _core.all_finite(loss_sums))
 
 
 class _Problem:
@@ -67,21 +74,30 @@ class _Problem:
         self,
         layout: Layout,
         data: _core.Dataset,
+        targets: tuple[Floats, Floats],
         statistics: ColumnStatistics,
         used: NDArray[np.bool_],
         ridge: float,
         ranks: Ranks,
     ) -> None:
-        self._layout, self._data, self._statistics = layout, data, statistics
+        self._layout, self._data, self._targets, self._statistics = (
+            layout,
+            data,
+            targets,
+            statistics,
+        )
         self._used, self._ridge, self._ranks = used, ridge, ranks
         self._weights = _core.take_weights(data, None)
         self._shift = statistics.mean if layout.bias else layout.shift
 
     def _enter(self, scale: Floats) -> None:
         self._units = Units(self._layout, self._shift, scale)
-        self._design = _core.Design(
-            self._data, self._shift, scale, float64=True, ones=self._layout.bias, targets=True
-        )
+        self._design = self._make_design(float64=True)
+
+    def _make_design(self, *, float64: bool) -> _core.Design:
+        features, ones = (self._units.shift, self._units.scale), self._layout.bias
+        shift, scale = map(np.concatenate, zip(features, self._targets, strict=True))
+        return _core.Design(self._data, shift, scale, float64=float64, ones=ones, targets=True)
 
     def _rounding(self, directions: Floats) -> Floats:
         """Return the mean square of what rounding X to its type can add along each direction."""
@@ -90,7 +106,7 @@ class _Problem:
         noise: Floats = self._layout.eps**2 * matmul(squares, directions[: len(squares)] ** 2)
         return noise
 
-    def solve_tall(self) -> tuple[Floats, Floats]:
+    def solve_tall(self, rows: int) -> tuple[Floats, Floats]:
         layout, statistics, inputs = self._layout, self._statistics, self._layout.inputs
         ridge = self._ridge / statistics.weight
         # These units give the normal equations a diagonal of ones.
@@ -101,13 +117,59 @@ class _Problem:
         self._penalty = np.zeros((inputs, 1))
         self._penalty[: layout.features, 0] = np.where(used, ridge * self._units.ratio**2, 1)
 
-        gram = np.empty((inputs, inputs + layout.outputs))
-        totals = self._mean(self._design.gram(gram, None, self._weights))
-        gram = self._mean(gram)
-        normal, right = gram[:, :inputs], gram[:, inputs:]
-        if not (np.isfinite(normal.diagonal()).all() and np.isfinite(totals).all()):
-            return np.zeros(layout.size), np.full(layout.outputs, np.nan)
-        np.einsum("ii->i", normal)[...] += self._penalty[:, 0]
+        # Float32 must save more than a trial on a few rows and one more pass cost.
+        pays = rows >= 32 * inputs and inputs >= 192 + 8 * layout.outputs
+        found = self._solve_in_float32(rows) if pays and layout.real == np.float32 else None
+        solution, losses = found or self._solve_in_float64()
+        return self._units.leave(solution.ravel()), losses * statistics.weight
+
+    def _normal_equations(
+        self, design: _core.Design, real: type, share: float = 1.0
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return the matrix, the right-hand sides and Y's mean squares, from that share of rows."""
+        inputs, weights = self._layout.inputs, self._weights
+        rows, stands_for = sample_rows(self._data.rows, share)
+        if rows is not None:
+            weights = np.full(len(rows), stands_for) * (1 if weights is None else weights[rows, 0])
+        gram: Floats = np.empty((inputs, inputs + self._layout.outputs), real)
+        totals = self._mean(design.gram(gram, rows, weights))
+        gram = self._mean(gram.astype(np.float64, copy=False))
+        gram.ravel()[:: gram.shape[1] + 1] += self._penalty[:, 0]
+        return gram[:, :inputs], gram[:, inputs:], totals
+
+    def _gradient(self, solution: Floats) -> tuple[Floats, Floats]:
+        """Return half the objective's gradient, and the mean losses, from the residuals."""
+        gradient, losses = map(self._mean, self._design.residuals(solution, None, self._weights))
+        return gradient + self._penalty * solution, losses
+
+    @np.errstate(all="ignore")  # whatever overflows fails the checks
+    def _solve_in_float32(self, rows: int) -> tuple[Floats, Floats] | None:
+        """Return None if it is not sure to match float64, which a few rows mostly show."""
+        if self._ranks.count_rows(self._data.rows * _core.storage(self._data)[0]):
+            return None  # sparse rows are added up in float64 either way
+        design = self._make_design(float64=False)
+        for share in (2 * self._layout.inputs / rows, 1.0):
+            normal, right, _ = self._normal_equations(design, np.float32, share)
+            factor = _Cholesky(normal, right, self._ranks)
+            if not factor.least_eigenvalue > _STRONG:
+                return None
+        solution = factor.solution
+        for _ in range(3):
+            gradient, losses = self._gradient(solution)
+            step = factor.solve(gradient)
+            losses -= (step * (gradient - 2 * self._penalty * solution)).sum(0)
+            solution -= step
+            # What is left of the error is smaller than this step by a few more digits.
+            unsettled = ~(abs(step).max(0) <= 1e-5 * abs(solution).max(0))
+            if not self._ranks.first(1.0 * unsettled).any():
+                return solution, np.maximum(losses, 0)
+        return None
+
+    def _solve_in_float64(self) -> tuple[Floats, Floats]:
+        layout = self._layout
+        normal, right, totals = self._normal_equations(self._design, np.float64)
+        if not (_core.all_finite(normal.diagonal()) and _core.all_finite(totals)):
+            return np.zeros_like(right), np.full(layout.outputs, np.nan)
 
         factor = _Cholesky(normal, right, self._ranks)
         solve: Callable[[Floats], Floats] = factor.solve
@@ -123,16 +185,14 @@ class _Problem:
         # That difference is all rounding if the fit is close beside the size of the targets.
         cancelled = self._ranks.first(1.0 * (losses < 1e-9 * totals)).any()
         for _ in range(max(refinements, 2 if cancelled else 0)):
-            gradient, losses = map(
-                self._mean, self._design.residuals(solution, None, self._weights)
-            )
-            solution = solution - solve(gradient + self._penalty * solution)
+            gradient, losses = self._gradient(solution)
+            solution = solution - solve(gradient)
         if null is not None and null.size:
             # Of all the solutions, the one of least norm in the network's units.
             ratio, features = self._units.ratio[:, None], layout.features
             along = lstsq(ratio * null[:features], ratio * solution[:features])[0]
             solution -= matmul(null, along)
-        return self._units.leave(solution.ravel()), losses * statistics.weight
+        return solution, losses
 
     def _mean(self, sums: Floats) -> Floats:
         """Turn this rank's weighted sums, which are overwritten, into means over all the rows."""
@@ -166,7 +226,7 @@ class _Problem:
         rows, weights = self._ranks.concatenate(rows), self._ranks.concatenate(weights)
         if not weights.all():
             rows, weights = rows[weights[:, 0] > 0], weights[weights[:, 0] > 0]
-        if not np.isfinite(rows[:, layout.inputs :]).all():
+        if not _core.all_finite(rows[:, layout.inputs :]):
             return np.zeros(layout.size), np.full(layout.outputs, np.nan)
         # The shift is only as exact as the statistics are.
         centre = np.einsum("i,ij->j", weights[:, 0], rows) * (layout.bias / weights.sum())

@@ -57,7 +57,7 @@ class ColumnStatistics:
     @property
     def finite(self) -> bool:
         """Whether every value was finite."""
-        return bool(np.isfinite(self.mean).all())
+        return _core.all_finite(self.mean)
 
     def merge(self, other: ColumnStatistics) -> ColumnStatistics:
         """Return the statistics of both sets of rows together."""

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
+from .. import _core
+
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -81,9 +83,9 @@ def read_only(array: Array) -> Array:
 
 def check_finite(array: Array, name: str, first_row: int = 0) -> None:
     """Raise a ValueError that names the first NaN or infinity of a vector or a matrix."""
-    if array.dtype.kind != "f" or (finite := np.isfinite(array)).all():
+    if array.dtype.kind != "f" or _core.all_finite(array):
         return
-    cell = np.unravel_index(np.argmin(finite), array.shape)
+    cell = np.unravel_index(np.argmin(np.isfinite(array)), array.shape)
     raise not_finite(name, array[cell], first_row + int(cell[0]), *map(int, cell[1:]))
 
 

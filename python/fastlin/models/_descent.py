@@ -231,7 +231,7 @@ class _Descent:
             )
 
     def _diverged_in(self, fitted: Fitted, losses: Floats, first_loss: float) -> int | None:
-        finite = math.isfinite(losses[-1]) and np.isfinite(fitted.predictor.parameters).all()
+        finite = math.isfinite(losses[-1]) and _core.all_finite(fitted.predictor.parameters)
         judged, limit = (losses.max(), _STUMBLE) if self.provisional else (losses[-1], _BLOW_UP)
         if finite and judged <= limit * float(first_loss):
             return None

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .. import _core
 from .._errors import DivergenceError
 from .._numerics import least_squares, minimize
 from ..solvers import LBFGS, Solver
@@ -51,9 +52,15 @@ def solve(
         )
     else:
         solution = least_squares(
-            network, problem.data, statistics, loss_scale=loss_scale, l2=l2, ranks=ranks
+            network,
+            problem.data,
+            statistics,
+            loss_scale=loss_scale,
+            l2=l2,
+            targets=problem.unapplied_targets,
+            ranks=ranks,
         )
-    if not (np.isfinite(solution.loss_sums).all() and np.isfinite(solution.parameters).all()):
+    if not (_core.all_finite(solution.loss_sums) and _core.all_finite(solution.parameters)):
         problem.check_finite()
         raise DivergenceError(
             f"The loss overflowed in iteration {done + 1}. Set standardize=True, or use float64."

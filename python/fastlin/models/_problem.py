@@ -11,7 +11,7 @@ import numpy as np
 from .. import _core
 from .._numerics import ColumnStatistics, column_statistics
 from .._settings import is_auto
-from ..solvers import SGD, Solver, Stochastic
+from ..solvers import SGD, Exact, Solver, Stochastic
 from ._arrays import Array, Floats
 from ._features import CPU, Features, read_features
 from ._fitted import Fitted, History, Progress, Seen
@@ -244,8 +244,12 @@ class Problem:
             self.targets = target_scaling(targets, center=intercept)
             if recentre:
                 self.targets = recentred(None, targets)
+        # The closed form scales targets as it reads them, which saves a copy unless they need one.
+        values = self.training.targets.values
+        as_given = isinstance(self.solver, Exact) and _is_packed(values, self.architecture.float64)
+        self.unapplied_targets = self.targets if as_given else None
         with self.group:
-            self.data = self.dataset(self.training)
+            self.data = self.dataset(self.training, scaled=not as_given)
 
         features = None
         if automatic or full_batch or auto_rate or self.checks_convergence:
@@ -271,7 +275,7 @@ class Problem:
 
     def _feature_statistics(self) -> ColumnStatistics:
         statistics = column_statistics(self.data, ranks=self.group.ranks)
-        if not (statistics.finite and np.isfinite(statistics.variance).all()):
+        if not (statistics.finite and _core.all_finite(statistics.variance)):
             self.check_finite()
             raise ValueError("The values of X are too large: their squares overflow")
         return statistics
@@ -282,9 +286,9 @@ class Problem:
         automatic = isinstance(getattr(self.solver, "epochs", None), str)
         return automatic and self.architecture.linear and not self.incremental
 
-    def dataset(self, examples: Examples) -> _core.Dataset:
+    def dataset(self, examples: Examples, *, scaled: bool = True) -> _core.Dataset:
         labels, values = examples.targets
-        if values is not None and self.targets:
+        if values is not None and self.targets and scaled:
             matrix, float64 = read_features(values).matrix, self.architecture.float64
             values = _core.standardized(matrix, *self.targets, float64=float64)
         return _core.Dataset(
@@ -360,6 +364,11 @@ def unpack_validation(given: Any) -> tuple[Any, ...]:
     if not isinstance(given, (tuple, list)) or len(given) not in (2, 3):
         raise ValueError("validation_data must be (X, y) or (X, y, sample_weight)")
     return (*given, None)[:3]
+
+
+def _is_packed(values: Array | None, float64: bool) -> bool:
+    real = np.float64 if float64 else np.float32
+    return values is not None and values.dtype == real and values.flags.c_contiguous
 
 
 def _picks_rows(solver: Solver) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _core
 from .._numerics import ColumnStatistics
 from ._arrays import Array, Floats, to_numpy
 from ._predictor import Scaling
@@ -52,7 +53,7 @@ def reined_in(scaling: Scaling, statistics: ColumnStatistics) -> Scaling:
 def target_scaling(statistics: ColumnStatistics, *, center: bool) -> Scaling:
     _check_squares(statistics, "y")
     deviation = np.sqrt(statistics.variance)
-    if not np.isfinite(deviation).all():
+    if not _core.all_finite(deviation):
         raise ValueError("The values of y are too large: their squares overflow")
     deviation[statistics.constant | (deviation == 0)] = 1
     return Scaling(statistics.mean * center, 1 / deviation)
