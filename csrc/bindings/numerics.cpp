@@ -7,6 +7,7 @@
 #include "core/dispatch.hpp"
 #include "core/summary.hpp"
 #include "cpu/host.hpp"
+#include "cpu/threads.hpp"
 #include "train/cholesky.hpp"
 #include "train/compaction.hpp"
 #include "train/design.hpp"
@@ -88,7 +89,9 @@ bool all_finite(const py::array& values) {
   const py::array packed = packed_array(
       values.flags() & py::array::f_style ? values.attr("T") : py::object(values), real);
   std::int32_t non_finite = 0;
-  cpu::device().decide({Matrix::packed(packed.data(), real, packed.size()), nullptr, &non_finite});
+  const Matrix flat = Matrix::packed(packed.data(), real, packed.size());
+  // The other threads may be asleep, and only a large array is worth waking them.
+  cpu::keep_team(flat.rows / 32.0, [&] { cpu::device().decide({flat, nullptr, &non_finite}); });
   return !non_finite;
 }
 

@@ -73,6 +73,7 @@ void bind_trainer(py::module_& module) {
            "all_reduce"_a = py::none())
       .def_property_readonly("epoch", &Trainer::epoch)
       .def_property_readonly("step", &Trainer::step)
+      .def_property_readonly("state_arrays", &Trainer::state_arrays)
       .def("run", &run, "epochs"_a = 1)
       .def("read_state",
            [](const Trainer& self) {

@@ -23,6 +23,13 @@ class InPlaceFeed final : public Feed {
   Targets targets_;
 };
 
+// Threads share a large buffer's page faults too.
+template <class Body>
+void share_bytes(Index bytes, const Body& body) {
+  if (bytes >= 2 << 20) return parallel_for(bytes, 4096, bytes / 64.0, body);
+  if (bytes) body(Range{0, bytes});
+}
+
 }  // namespace
 
 Host::Host(int vector_bytes) : vector_bytes_(vector_bytes) {}
@@ -33,10 +40,15 @@ void* Host::allocate(std::size_t bytes) { return allocate_aligned(bytes); }
 void Host::release(void* memory) noexcept { std::free(memory); }
 
 void Host::zero(void* memory, std::size_t bytes) {
-  if (bytes) std::memset(memory, 0, bytes);
+  share_bytes(bytes, [&](Range part) {
+    std::memset(static_cast<char*>(memory) + part.begin, 0, part.size());
+  });
 }
 void Host::upload(void* to, const void* host, std::size_t bytes) {
-  if (bytes) std::memcpy(to, host, bytes);
+  share_bytes(bytes, [&](Range part) {
+    std::memcpy(static_cast<char*>(to) + part.begin, static_cast<const char*>(host) + part.begin,
+                part.size());
+  });
 }
 void Host::download(void* host, const void* from, std::size_t bytes) { upload(host, from, bytes); }
 

@@ -215,11 +215,13 @@ class Trainer:
     def epoch(self) -> int: ...
     @property
     def step(self) -> int: ...
+    @property
+    def state_arrays(self) -> int: ...
     def run(self, epochs: int = 1, /) -> _Float64:
         """Each step's loss before its update, as (epochs, steps, members). Never looks for NaN."""
 
     def read_state(self) -> NDArray[np.floating]:
-        """(k, size): nothing for plain SGD, the velocity, or Adam's two moments."""
+        """(state_arrays, size): nothing for plain SGD, the velocity, or Adam's two moments."""
 
     def write_state(self, state: NDArray[Any], /) -> None: ...
 

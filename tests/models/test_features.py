@@ -308,3 +308,19 @@ def test_a_fit_allocates_a_few_bytes_for_each_row(kind):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 24 * len(X)
+
+
+@pytest.mark.parametrize("model", [fl.LinearRegression(), fl.MLPRegressor(random_state=0)])
+@pytest.mark.parametrize(("centre", "unit"), [(0, 1), (3, 1), (1e5, 1), (0, 1e-30), (0, 1e30)])
+def test_sparse_rows_predict_as_dense_ones_in_any_unit(model, centre, unit):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 6)) * (rng.random((200, 6)) < 0.5)
+    y = X.sum(axis=1)
+    X[:, 0] = (X[:, 0] + centre) * unit
+    X[:, 1] = 0
+    X = X.astype(np.float32)
+    model.fit(X, y)
+    np.testing.assert_allclose(model.predict(sparse.csr_array(X)), model.predict(X), atol=1e-5)
+    X[7, 1] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 7, column 1"):
+        model.predict(sparse.csr_array(X))

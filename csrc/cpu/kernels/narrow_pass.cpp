@@ -36,8 +36,9 @@ template <class T>
 bool by_columns(const Pass& pass, Index rows) {
   const Matrix& x = pass.examples.features.dense;
   const double outputs = pass.model.outputs();
-  if (rows < 32) return false;
-  if (ColumnChunks<T>::can_read(x, pass.examples.rows)) return true;
+  const bool in_place = ColumnChunks<T>::can_read(x, pass.examples.rows);
+  if (rows < 32) return in_place && rows > 1 && pass.goal != Goal::descend;
+  if (in_place) return true;
   if (x.cols < kWidth<T> && x.dtype != kDType<T>) return true;
   const bool is_copied = pass.model.standardizer && pass.goal == Goal::descend;
   if (x.cols < 2 * kWidth<T> && x.dtype == kDType<T> && is_copied) return true;
@@ -311,8 +312,9 @@ bool narrow_pass(const Pass& pass) {
   const Model& model = pass.model;
   if (model.layers > 1 || pass.examples.features.sparse || model.outputs() > kMostOutputs)
     return false;
-  // A few rows do not pay for turning the weights.
-  if (pass.goal == Goal::predict && pass.examples.rows.count < 16) return false;
+  // A few rows do not pay for setting up, or for turning the weights of several outputs.
+  const Index rows = pass.examples.rows.count;
+  if (pass.goal == Goal::predict && rows < (model.outputs() == 1 ? 2 : 16)) return false;
 
   with_float(model.real, [&]<class T>() {
     const Plan chosen = plan<T>(pass);

@@ -44,11 +44,12 @@ class Slice {
   // each value, which costs as many bits as it is larger than the spread.
   bool can_fold() const {
     constexpr T kMostSpreads = 4;
+    Mask<T> far{};
     for (Index j = 0; j < features_.size(); j += kWidth<T>) {
       const Vec<T> centre = at(model_.standardizer.shift, j) * at(model_.standardizer.scale, j);
-      if (!(reduce_max(centre * centre) <= kMostSpreads * kMostSpreads)) return false;
+      far |= ~(centre * centre <= kMostSpreads * kMostSpreads);
     }
-    return true;
+    return reduce_sum(far) == 0;
   }
 
   // Makes parameters for standardised features into ones for raw features.

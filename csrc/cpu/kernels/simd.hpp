@@ -186,6 +186,19 @@ FASTLIN_INLINE V shuffle(V a, V b) {
   }(std::make_integer_sequence<int, sizeof(V) / sizeof(ScalarOf<V>)>{});
 }
 
+// Lane i is lane sources[i] of `value`.
+FASTLIN_INLINE Vec<float> permute(Vec<float> value, Mask<float> sources) {
+#if defined(FASTLIN_AVX512)
+  return _mm512_maskz_permutexvar_ps(0xffff, bit_cast<__m512i>(sources), value);
+#elif defined(FASTLIN_AVX2)
+  return _mm256_permutevar8x32_ps(value, bit_cast<__m256i>(sources));
+#else
+  Vec<float> result{};
+  for (int i = 0; i < kWidth<float>; ++i) result[i] = value[sources[i]];
+  return result;
+#endif
+}
+
 // A vector is made of 16-byte segments, within which shuffles are cheapest.
 inline constexpr int kSegments = kVectorBytes / 16;
 template <class T>

@@ -2,6 +2,7 @@
 
 #include "core/dispatch.hpp"
 #include "cpu/kernels/kernels.hpp"
+#include "cpu/kernels/row_factors.hpp"
 #include "cpu/kernels/spans.hpp"
 #include "cpu/threads.hpp"
 
@@ -90,12 +91,19 @@ const T* Sparse<T>::common_outputs(const T* offset, Index inputs, const Matrix& 
                                    Scratch& scratch) {
   const Index width = parameters.cols;
   T* common = scratch.zeros<T>(width);
-  if (offset) {
-    matmul({Matrix::packed(offset, kDType<T>, 1, inputs), parameters.row_range({0, inputs}),
-            Matrix::packed(common, kDType<T>, 1, width)});
-  }
-  for (Index k = 0; k < width; ++k) {
-    common[k] = (parameters.rows > inputs ? *parameters.at<T>(inputs, k) : 0) - common[k];
+  if (parameters.rows > inputs)
+    __builtin_memcpy(common, parameters.at<T>(inputs), width * sizeof(T));
+  if (!offset) return common;
+  // Each lane takes the rows that it is likely to have just updated.
+  const int threads = threads_for(0.5 * inputs * width);
+  Scratch temporary;
+  T* parts = temporary.zeros<T>(threads * width);
+  run_team(threads, [&](const Lane& lane) {
+    const Range mine = lane.share(inputs, kCacheLine);
+    sum_multiples(offset + mine.begin, parameters.row_range(mine), parts + lane.index * width);
+  });
+  for (Index lane = 0; lane < threads; ++lane) {
+    for (Index k = 0; k < width; ++k) common[k] -= parts[lane * width + k];
   }
   return common;
 }
@@ -133,25 +141,6 @@ void Sparse<T>::scatter(const SparseTile<T, I>& tile, const Matrix& deltas, cons
 }
 
 template <class T>
-void Sparse<T>::scale_rows(const T* scale, const Matrix& from, const Matrix& to) {
-  constexpr Index W = kWidth<T>;
-  if (from.cols == 1) {
-    for (Index j = 0; j < from.rows; j += W) {
-      const Index lanes = min(from.rows - j, W);
-      store_first(to.at<T>() + j,
-                  load_first(scale + j, lanes) * load_first(from.at<T>() + j, lanes), lanes);
-    }
-    return;
-  }
-  for (Index j = 0; j < from.rows; ++j) {
-    for (Index k = 0; k < from.cols; k += W) {
-      const Index lanes = min(from.cols - k, W);
-      store_first(to.at<T>(j) + k, scale[j] * load_first(from.at<T>(j) + k, lanes), lanes);
-    }
-  }
-}
-
-template <class T>
 void Sparse<T>::add_rows(const Matrix& deltas, T* totals) {
   if (deltas.row_stride == 1) {
     Vec<T> sum{};
@@ -180,10 +169,7 @@ void Sparse<T>::complete(const T* offset, Index inputs, const T* totals, const M
   Scratch scratch;
   T* negated = scratch.take<T>(width);
   for (Index k = 0; k < width; ++k) negated[k] = -totals[k];
-  matmul({.a = Matrix::packed(offset, kDType<T>, inputs).row_range(weights),
-          .b = Matrix::packed(negated, kDType<T>, 1, width),
-          .c = gradient.row_range(weights),
-          .accumulate = true});
+  add_multiples(offset + weights.begin, negated, gradient.row_range(weights));
 }
 
 template struct Sparse<float>;

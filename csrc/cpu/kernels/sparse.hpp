@@ -31,9 +31,6 @@ struct Sparse {
   static void scatter(const SparseTile<T, I>&, const Matrix& deltas, const Matrix& sums,
                       Range owned);
 
-  // Row j of `to` becomes scale[j] times that of `from`, which may be the same.
-  static void scale_rows(const T* scale, const Matrix& from, const Matrix& to);
-
   // totals += the rows of `deltas`.
   static void add_rows(const Matrix& deltas, T* totals);
 

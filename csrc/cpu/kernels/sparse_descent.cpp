@@ -6,6 +6,7 @@
 // in the parameters' place: those two terms then change only the numbers a and c. The product u·w,
 // which every row's output needs, is kept up to date in the same way.
 #include "cpu/kernels/kernels.hpp"
+#include "cpu/kernels/row_factors.hpp"
 #include "cpu/kernels/sparse.hpp"
 #include "cpu/threads.hpp"
 
@@ -139,9 +140,7 @@ class LazyDescent {
       store_first(v + i, load_first(v + i, lanes) * load(a + at), lanes);
       at = at + kWidth<T> == period ? 0 : at + kWidth<T>;
     }
-    if (!u_) return;
-    matmul({Matrix::packed(u_, kDType<T>, inputs_), Matrix::packed(c, kDType<T>, 1, width_), v_,
-            true});
+    if (u_) add_multiples(u_, c, v_);
   }
 
   const Pass& pass_;

@@ -2,6 +2,8 @@
 #include "core/dispatch.hpp"
 #include "cpu/kernels/copy.hpp"
 #include "cpu/kernels/kernels.hpp"
+#include "cpu/kernels/row_factors.hpp"
+#include "cpu/kernels/spans.hpp"
 #include "cpu/kernels/sparse.hpp"
 #include "cpu/threads.hpp"
 
@@ -23,12 +25,28 @@ class Evaluation {
     // than the entries, which can then be read where they are.
     const Csr& x = pass.examples.features.sparse;
     const double entries = static_cast<double>(x.nonzeros) / x.rows * pass.examples.rows.count;
-    const double weights = width_ == 1 ? inputs_ / 4 : 4 * inputs_ * stride_ / kWidth<T>;
+    const double weights = !pass.model.standardizer ? 0
+                           : width_ == 1            ? inputs_ / 4
+                                                    : 4 * inputs_ * stride_ / kWidth<T>;
     in_place_ = !pass.examples.rows.order && x_.only_scales() && entries > weights;
     if (in_place_) scale_ = static_cast<const T*>(pass.model.standardizer.scale);
   }
 
-  void run() {
+  void predict() const {
+    const Selection rows = pass_.examples.rows;
+    const double cycles = Sparse<T>::cycles(pass_.examples.features.sparse, rows.count, width_);
+    parallel_for(rows.count, 1, cycles, [&](Range mine) {
+      Scratch scratch;
+      const Matrix weights = scaled_weights(scratch);
+      for_chunks(mine, kSparseTileRows, [&](Range part) {
+        with_tile(rows.part(part), [&](const auto& tile) {
+          Sparse<T>::multiply(tile, weights, common_, pass_.outputs.row_range(part));
+        });
+      });
+    });
+  }
+
+  void evaluate() {
     const double cycles =
         2 * Sparse<T>::cycles(pass_.examples.features.sparse, pass_.examples.rows.count, width_);
     // A lane pays for clearing and adding up a gradient of its own.
@@ -58,16 +76,21 @@ class Evaluation {
     return {scratch.zeros<T>(rows * stride_), kDType<T>, rows, width_, stride_, 1};
   }
 
+  Matrix scaled_weights(Scratch& scratch) const {
+    const Matrix weights = parameters_.row_range({0, inputs_});
+    if (!scale_) return weights;
+    const Matrix scaled =
+        Matrix::packed(scratch.take<T>(weights.size()), kDType<T>, inputs_, width_);
+    scale_rows(scale_, weights, scaled);
+    return scaled;
+  }
+
   Part visit(Selection rows, Scratch& scratch) const {
     const Index height = pass_.gradient ? parameters_.rows : 0;
     const Part part{scratch.zeros<double>(pass_.model.terms()), zeros(height, scratch),
                     scratch.zeros<T>(width_)};
     const Matrix deltas = zeros(min(kSparseTileRows, rows.count), scratch);
-    Matrix weights = parameters_.row_range({0, inputs_});
-    if (scale_) {
-      weights = Matrix::packed(scratch.take<T>(weights.size()), kDType<T>, inputs_, width_);
-      Sparse<T>::scale_rows(scale_, parameters_.row_range({0, inputs_}), weights);
-    }
+    const Matrix weights = scaled_weights(scratch);
 
     // Rounding builds up in a long sum, the more so if the rows are sorted by label. So the tiles
     // are added up in runs, each long enough to pay for a trip through the gradient.
@@ -127,7 +150,7 @@ class Evaluation {
       stride_ == width_ ? copy<T>(flat(from), flat(to), l > 0) : copy<T>(from, to, l > 0);
     }
     const Matrix weights = gradient.row_range({min(owned.begin, inputs_), min(owned.end, inputs_)});
-    if (scale_) Sparse<T>::scale_rows(scale_ + owned.begin, weights, weights);
+    if (scale_) scale_rows(scale_ + owned.begin, weights, weights);
     Sparse<T>::complete(x_.offset(), inputs_, totals, gradient, owned);
   }
 
@@ -152,14 +175,10 @@ bool sparse_pass(const Pass& pass) {
   const Model& model = pass.model;
   const Csr& x = pass.examples.features.sparse;
   if (!x || model.layers != 1) return false;
-  if (pass.goal == Pass::Goal::predict) {
-    sparse_forward({x, pass.examples.rows, model.standardizer, model.block(model.parameters, 0),
-                    pass.outputs});
-    return true;
-  }
   return with_float(model.real, [&]<class T>() {
     if (pass.goal == Pass::Goal::descend) return sparse_descent<T>(pass);
-    Evaluation<T>(pass).run();
+    Evaluation<T> evaluation(pass);
+    pass.goal == Pass::Goal::predict ? evaluation.predict() : evaluation.evaluate();
     return true;
   });
 }

@@ -36,7 +36,7 @@ def provably_unconverged(
 
     def objective(at: Array, data: _core.Dataset, weight: float) -> float:
         network.write(at)
-        [(weights, _)] = problem.architecture.split(at)
+        [(weights, _)] = problem.architecture.split(at.astype(np.float64))
         loss = group.sum(network.evaluate(data)).sum() * problem.output_scale / weight
         return float(loss + l2 / 2 * np.square(weights).sum() + l1 * abs(weights).sum())
 

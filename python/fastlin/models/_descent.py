@@ -78,7 +78,7 @@ class _Descent:
         progress = self._resume()
         self._earlier_rows = progress.earlier_rows
         self._trainer = self._make_trainer(solver, progress)
-        if progress.state.size and progress.state.shape == self._trainer.read_state().shape:
+        if progress.state.size and len(progress.state) == self._trainer.state_arrays:
             self._trainer.write_state(progress.state)
 
     def _plan_batches(self, solver: Stochastic) -> None:

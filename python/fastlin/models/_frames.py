@@ -60,8 +60,11 @@ def column_labels(X: Any) -> Array | None:
     """A frame's feature names, as objects, or the integers that stand in their place."""
     if not hasattr(X, "columns"):
         return None
-    if getattr(X.columns, "inferred_type", None) == "integer":
+    kind = getattr(X.columns, "inferred_type", None)
+    if kind == "integer":
         return np.asarray(X.columns, dtype=np.int64)
+    if kind == "string" and X.columns.is_unique and not X.columns.hasnans:
+        return np.array(X.columns, dtype=object)  # scikit-learn takes longer than a small fit
     probe = BaseEstimator()
     validate_data(probe, X, skip_check_array=True, ensure_2d=False)
     return getattr(probe, "feature_names_in_", None)

@@ -32,6 +32,12 @@ class Scaling(NamedTuple):
     def identity(cls, columns: int) -> Scaling:
         return cls(np.zeros(columns), np.ones(columns))
 
+    @property
+    def can_fold(self) -> bool:
+        """Whether weights for raw rows would lose few bits to the centre, and stay in range."""
+        in_range = (self.scale < 1e19) & ((self.scale > 1e-19) | (self.scale == 0))
+        return bool(in_range.all() and abs(self.shift * self.scale).max() <= 4)
+
     def rounded(self, float64: bool) -> Scaling:
         """The values that the kernels will use."""
         if float64:
@@ -79,17 +85,13 @@ class Architecture(NamedTuple):
         )
 
     def split(self, parameters: Array) -> list[Layer]:
-        """Views of each layer within a float64 copy of the flat `parameters`."""
-        rest, layers = parameters.astype(np.float64), []
+        """Views of each layer within the flat `parameters`."""
+        end, layers = 0, []
         for inputs, outputs in pairwise(self.widths):
-            block, rest = np.split(rest, [(inputs + self.bias) * outputs])
-            block = block.reshape(-1, outputs)
+            start, end = end, end + (inputs + self.bias) * outputs
+            block = parameters[start:end].reshape(-1, outputs)
             layers.append((block[:inputs], block[inputs] if self.bias else None))
         return layers
-
-
-def join(layers: list[Layer]) -> Floats:
-    return np.concatenate([part.ravel() for layer in layers for part in layer if part is not None])
 
 
 class Predictor:
@@ -108,7 +110,7 @@ class Predictor:
         self.features = features
         self.targets = targets
         self.row_shape = row_shape
-        self._networks: dict[tuple[bool, int, Head], _core.Network] = {}
+        self._networks: dict[tuple[bool, int, Head, bool], _core.Network] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_networks": {}}
@@ -120,16 +122,21 @@ class Predictor:
         """Read-only layers from raw features to raw outputs. Too ill-conditioned for float32."""
         return [
             (read_only(weights), read_only(np.zeros(weights.shape[1]) if bias is None else bias))
-            for weights, bias in self.expressed(None, None)
+            for weights, bias in self.architecture.split(self.expressed(None, None))
         ]
 
     def layers(self) -> list[Layer]:
         """The layers from standardised features to raw outputs."""
-        return self.expressed(self.features, None)
+        return self.architecture.split(self.expressed(self.features, None))
 
-    def expressed(self, features: Scaling | None, targets: Scaling | None) -> list[Layer]:
-        """Layers that compute the same function between other scalings."""
-        layers, widths = self.architecture.split(self.parameters), self.architecture.widths
+    def expressed(
+        self, features: Scaling | None, targets: Scaling | None, float64: bool = True
+    ) -> Array:
+        """New parameters that compute the same function between other scalings."""
+        # Float32 ones are spared a wide copy where only the first layer changes, and rounds once.
+        stay = not float64 and targets is self.targets
+        parameters = self.parameters.astype(self.parameters.dtype if stay else np.float64)
+        layers, widths = self.architecture.split(parameters), self.architecture.widths
         if features is not self.features:
             old, new = (s or Scaling.identity(widths[0]) for s in (self.features, features))
             weights, intercepts = layers[0]
@@ -143,10 +150,10 @@ class Predictor:
             weights *= new.scale / old.scale
             if intercepts is not None:
                 intercepts[:] = (intercepts / old.scale + (old.shift - new.shift)) * new.scale
-        return layers
+        return parameters
 
     def __call__(self, features: Features, link: Link, head: Head = None) -> Any:
-        key = features.float64, features.device, head
+        key = features.float64, features.device, head, features.sparse
         try:
             network = self._networks[key]
         except KeyError:
@@ -157,18 +164,23 @@ class Predictor:
             raise ValueError("The model's outputs overflow on X: its values are too large")
         return result
 
-    def _build(self, float64: bool, device: int, head: Head) -> _core.Network:
+    def _build(self, float64: bool, device: int, head: Head, sparse: bool) -> _core.Network:
         scaling = self.features and self.features.rounded(float64)
-        *hidden, (weights, intercepts) = self.expressed(scaling, None)
-        last = _reread(weights, head), None if intercepts is None else _reread(intercepts, head)
-        widths = (*self.architecture.widths[:-1], last[0].shape[1])
-        architecture = self.architecture._replace(widths=widths, float64=float64)
-        network = architecture.network(scaling, device)
-        network.write(join([*hidden, last]))
+        if sparse and scaling and scaling.can_fold:
+            scaling = None  # or each call would pay for every column
+        parameters, architecture = self.expressed(scaling, None, float64), self.architecture
+        if head:
+            *widths, outputs = architecture.widths
+            start = len(parameters) - (widths[-1] + architecture.bias) * outputs
+            last = _reread(parameters[start:].reshape(-1, outputs), head)
+            parameters = np.concatenate([parameters[:start], last.ravel()])
+            architecture = architecture._replace(widths=(*widths, last.shape[1]))
+        network = architecture._replace(float64=float64).network(scaling, device)
+        network.write(parameters)
         return network
 
 
 def _reread(outputs: Floats, head: Head) -> Floats:
     if head == "pair":
         return np.concatenate([np.zeros_like(outputs), outputs], axis=-1)
-    return np.diff(outputs) if head == "margin" else outputs
+    return np.diff(outputs)

@@ -18,7 +18,7 @@ from ._fitted import Fitted, History, Progress, Seen
 from ._frames import column_labels, labels_conflict
 from ._group import Group
 from ._narrowing import Narrowing, widened
-from ._predictor import Predictor, join
+from ._predictor import Predictor
 from ._standardize import far_from_centre, feature_scaling, recentred, reined_in, target_scaling
 from ._targets import Coding, Targets, agree_on_coding, read_target, read_weights, weigh_by_class
 
@@ -334,7 +334,7 @@ class Problem:
             predictor = self.previous.predictor
             if predictor.features is self.features and predictor.targets is self.targets:
                 return predictor.parameters
-            return join(predictor.expressed(self.features, self.targets))
+            return predictor.expressed(self.features, self.targets, self.architecture.float64)
         if self.architecture.linear:
             return None
         architecture = self.architecture
