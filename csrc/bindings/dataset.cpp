@@ -44,6 +44,18 @@ py::array sized_array(py::handle object, DType dtype, Index size, const char* na
   return array;
 }
 
+py::array read_buffer(Device& device, std::shared_ptr<const Buffer> buffer, DType dtype,
+                      py::array::ShapeContainer shape, bool copy) {
+  if (copy || !device.is_host() || !buffer->data()) {
+    py::array array(numpy_type(dtype), shape);
+    device.download(array.mutable_data(), buffer->data(), buffer->bytes());
+    return array;
+  }
+  const py::capsule owner(new auto(buffer),
+                          [](void* kept) { delete static_cast<decltype(buffer)*>(kept); });
+  return py::array(numpy_type(dtype), shape, buffer->data(), owner);
+}
+
 BoundDataset::BoundDataset(py::handle x, DType real, int device, py::handle labels,
                            py::handle values, py::handle weights, py::handle subset)
     : ordinal_(device) {

@@ -97,14 +97,14 @@ void bind_network(py::module_& module) {
            "scale"_a = py::none())
       .def_property_readonly(
           "size", [](const BoundNetwork& self) { return self.network.model().parameter_count(); })
-      .def("read",
-           [](const BoundNetwork& self) {
-             const Model& model = self.network.model();
-             py::array parameters(numpy_type(model.real),
-                                  py::array::ShapeContainer{model.parameter_count()});
-             self.network.read(parameters.mutable_data());
-             return parameters;
-           })
+      .def(
+          "read",
+          [](const BoundNetwork& self, bool copy) {
+            const Network& network = self.network;
+            return read_buffer(network.device(), network.parameters(), network.model().real,
+                               {network.model().parameter_count()}, copy);
+          },
+          py::kw_only(), "copy"_a = true)
       .def("write",
            [](BoundNetwork& self, py::handle parameters) {
              const Model& model = self.network.model();

@@ -86,13 +86,24 @@ py::array merge_statistics(py::handle first, py::handle second) {
 bool all_finite(const py::array& values) {
   const DType real = real_type(values.itemsize() >= 8);
   // The order does not matter, and a column-major array is its transpose's memory.
-  const py::array packed = packed_array(
+  const py::array array = packed_array(
       values.flags() & py::array::f_style ? values.attr("T") : py::object(values), real);
   std::int32_t non_finite = 0;
-  const Matrix flat = Matrix::packed(packed.data(), real, packed.size());
+  const Matrix flat = Matrix::packed(array.data(), real, array.size());
   // The other threads may be asleep, and only a large array is worth waking them.
   cpu::keep_team(flat.rows / 32.0, [&] { cpu::device().decide({flat, nullptr, &non_finite}); });
   return !non_finite;
+}
+
+py::array packed(py::handle values) {
+  const Array given = Array::read(values, "X");
+  const Matrix from = given.matrix();
+  const Host result(from.dtype, from.rows, from.cols);
+  {
+    const WithoutGil released;
+    cpu::device().convert({from, result.matrix});
+  }
+  return result.array;
 }
 
 py::array standardized(py::handle values, py::handle shift, py::handle scale, bool float64) {
@@ -346,6 +357,7 @@ void bind_numerics(py::module_& module) {
   module.def("column_statistics", column_statistics);
   module.def("merge_statistics", merge_statistics);
   module.def("all_finite", all_finite);
+  module.def("packed", packed);
   module.def("standardized", standardized, "values"_a, "shift"_a, "scale"_a, py::kw_only(),
              "float64"_a);
   module.def("network_settings", network_settings);

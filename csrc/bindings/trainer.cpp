@@ -75,14 +75,13 @@ void bind_trainer(py::module_& module) {
       .def_property_readonly("step", &Trainer::step)
       .def_property_readonly("state_arrays", &Trainer::state_arrays)
       .def("run", &run, "epochs"_a = 1)
-      .def("read_state",
-           [](const Trainer& self) {
-             const Model& model = self.model();
-             py::array state(numpy_type(model.real),
-                             {self.state_arrays(), model.parameter_count()});
-             self.read_state(state.mutable_data());
-             return state;
-           })
+      .def(
+          "read_state",
+          [](const Trainer& self, bool copy) {
+            return read_buffer(self.device(), self.state(), self.model().real,
+                               {self.state_arrays(), self.model().parameter_count()}, copy);
+          },
+          py::kw_only(), "copy"_a = true)
       .def("write_state", [](Trainer& self, py::handle state) {
         const Model& model = self.model();
         self.write_state(

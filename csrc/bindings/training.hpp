@@ -21,6 +21,10 @@ py::array packed_array(py::handle object, DType dtype);
 // The same, and an error unless it holds `size` values.
 py::array sized_array(py::handle object, DType dtype, Index size, const char* name);
 
+// A buffer's contents. Without `copy`, one on the host is shared rather than copied.
+py::array read_buffer(Device&, std::shared_ptr<const Buffer>, DType, py::array::ShapeContainer,
+                      bool copy);
+
 // A Dataset, and the Python arrays that it reads.
 class BoundDataset {
  public:

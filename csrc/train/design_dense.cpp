@@ -31,7 +31,7 @@ class DenseDesign final : public Design {
     for_each_tile(sample, cols(), poll, [&](Workspace& space, const Tile& tile) {
       const Matrix weighted = weigh(space, tile.a, tile.weights);
       // Blocks of columns that end on the diagonal leave out most of the lower triangle.
-      const Index block = !device_.is_host() ? 1024 : (inputs() < 1024 ? 256 : 768) / item_;
+      const Index block = block_bytes(tile.a) / item_;
       for (Index first = 0; first < inputs(); first += block) {
         const Range cols{first, min(first + block, inputs())}, rows{0, cols.end};
         device_.matmul({tile.a.col_range(rows).transposed(), weighted.col_range(cols),
@@ -242,6 +242,13 @@ class DenseDesign final : public Design {
         body(rows, targets, y);
       }
     }
+  }
+
+  // The narrower a block of the Gram matrix, the less of it is wasted, but the slower its product.
+  Index block_bytes(const Matrix& a) const {
+    if (!device_.is_host()) return 1024 * item_;
+    if (a.col_stride > 1 && a.cols < 100) return 64;
+    return a.cols < 200 ? 128 : a.cols < 1024 ? 256 : 768;
   }
 
   Standardizer standardizer() const { return {shift_.data(), scale_.data()}; }

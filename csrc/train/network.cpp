@@ -28,9 +28,9 @@ Network::Network(std::shared_ptr<Device> device, std::vector<Index> widths, cons
   model_.layers = std::ssize(widths_) - 1;
 
   const Index item = size_of(model_.real);
-  parameters_ = Buffer(*device_, model_.parameter_count(), item);
-  device_->zero(parameters_.data(), parameters_.bytes());
-  model_.parameters = parameters_.data();
+  parameters_ = std::make_shared<Buffer>(*device_, model_.parameter_count(), item);
+  device_->zero(parameters_->data(), parameters_->bytes());
+  model_.parameters = parameters_->data();
   if (settings.standardizer) {
     shift_ = Buffer::copy_of(*device_, settings.standardizer.shift, model_.inputs(), item);
     scale_ = Buffer::copy_of(*device_, settings.standardizer.scale, model_.inputs(), item);
@@ -40,11 +40,11 @@ Network::Network(std::shared_ptr<Device> device, std::vector<Index> widths, cons
 }
 
 void Network::read(void* parameters) const {
-  device_->download(parameters, parameters_.data(), parameters_.bytes());
+  device_->download(parameters, parameters_->data(), parameters_->bytes());
 }
 
 void Network::write(const void* parameters) {
-  device_->upload(parameters_.data(), parameters, parameters_.bytes());
+  device_->upload(parameters_->data(), parameters, parameters_->bytes());
 }
 
 std::vector<double> Network::evaluate(Dataset& data, double* gradient, double scale,

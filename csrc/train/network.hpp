@@ -22,6 +22,8 @@ class Network {
   // To and from model().parameter_count() reals on the host.
   void read(void* parameters) const;
   void write(const void* parameters);
+  // In device memory, which a holder may keep after the network has gone.
+  std::shared_ptr<const Buffer> parameters() const { return parameters_; }
 
   // Returns the weighted sum of each term of the loss. `gradient`, on the host and optional,
   // receives that of `scale` times their total.
@@ -35,7 +37,8 @@ class Network {
   std::shared_ptr<Device> device_;
   std::vector<Index> widths_;
   Model model_;
-  Buffer parameters_, shift_, scale_;
+  std::shared_ptr<Buffer> parameters_;
+  Buffer shift_, scale_;
 };
 
 }  // namespace fastlin

@@ -67,11 +67,11 @@ Trainer::Trainer(Network& network, Dataset& data, TrainerSettings settings, Inde
   const Index count = model_.parameter_count(), item = size_of(model_.real);
   const bool has_momentum = std::ranges::any_of(tuning, [](auto& t) { return t.momentum != 0; });
   state_arrays_ = settings_.rule.method == Method::adam ? 2 : has_momentum;
-  state_ = Buffer(device_, state_arrays_ * count, item);
-  device_.zero(state_.data(), state_.bytes());
+  state_ = std::make_shared<Buffer>(device_, state_arrays_ * count, item);
+  device_.zero(state_->data(), state_->bytes());
   optimizer_ = {.rule = settings_.rule,
-                .first = state_.data(),
-                .second = state_arrays_ == 2 ? state_.data<char>() + count * item : nullptr};
+                .first = state_->data(),
+                .second = state_arrays_ == 2 ? state_->data<char>() + count * item : nullptr};
   optimizer_.rule.tuning = tuning.front();
   if (tuning.size() > 1) {
     column_tuning_ = store_column_tuning(device_, model_, tuning);
@@ -96,12 +96,8 @@ Trainer::Trainer(Network& network, Dataset& data, TrainerSettings settings, Inde
   stored_sums_ = Buffer(device_, std::ssize(sums_), sizeof(double));
 }
 
-void Trainer::read_state(void* state) const {
-  device_.download(state, state_.data(), state_.bytes());
-}
-
 void Trainer::write_state(const void* state) {
-  device_.upload(state_.data(), state, state_.bytes());
+  device_.upload(state_->data(), state, state_->bytes());
 }
 
 void Trainer::run_epoch(double* losses, Poll poll) {

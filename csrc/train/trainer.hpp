@@ -38,6 +38,7 @@ class Trainer {
   Trainer(Network& network, Dataset& data, TrainerSettings settings, Index epoch = 0,
           Index step = 0);
 
+  Device& device() const { return device_; }
   const Model& model() const { return model_; }
   Index epoch() const { return epoch_; }
   Index step() const { return step_; }
@@ -48,7 +49,7 @@ class Trainer {
 
   // The rule's state is this many arrays like the parameters, one after the other.
   Index state_arrays() const { return state_arrays_; }
-  void read_state(void* state) const;
+  std::shared_ptr<const Buffer> state() const { return state_; }
   void write_state(const void* state);
 
  private:
@@ -66,7 +67,8 @@ class Trainer {
   Index steps_per_run_;  // in one call to the device; 0 if a step takes several
 
   Optimizer optimizer_;
-  Buffer state_, column_tuning_, stored_steps_, stored_sums_, gradient_;
+  std::shared_ptr<Buffer> state_;
+  Buffer column_tuning_, stored_steps_, stored_sums_, gradient_;
   std::vector<UpdateBlock> blocks_;
   std::vector<Index> order_;
   std::vector<StepState> steps_;

@@ -141,7 +141,9 @@ class Network:
 
     @property
     def size(self) -> int: ...
-    def read(self) -> NDArray[np.floating]: ...
+    def read(self, *, copy: bool = True) -> NDArray[np.floating]:
+        """Without `copy`, the result may change with the network."""
+
     def write(self, parameters: NDArray[Any], /) -> None: ...
     def evaluate(
         self, data: Dataset, gradient: _Float64 | None = None, scale: float = 1.0
@@ -220,7 +222,7 @@ class Trainer:
     def run(self, epochs: int = 1, /) -> _Float64:
         """Each step's loss before its update, as (epochs, steps, members). Never looks for NaN."""
 
-    def read_state(self) -> NDArray[np.floating]:
+    def read_state(self, *, copy: bool = True) -> NDArray[np.floating]:
         """(state_arrays, size): nothing for plain SGD, the velocity, or Adam's two moments."""
 
     def write_state(self, state: NDArray[Any], /) -> None: ...
@@ -241,6 +243,9 @@ def column_statistics(data: Dataset, /) -> _Float64: ...
 def merge_statistics(table: _Float64, other: _Float64, /) -> _Float64: ...
 def all_finite(values: NDArray[Any], /) -> bool:
     """``np.isfinite(values).all()``, in one pass on all threads."""
+
+def packed(values: NDArray[np.float32 | np.float64], /) -> _Reals:
+    """A C-ordered copy of a matrix, made on all threads."""
 
 def standardized(values: Any, shift: Any, scale: Any, *, float64: bool) -> NDArray[Any]:
     """``(values - shift) * scale`` for a host matrix, computed in float64 and then rounded."""

@@ -326,3 +326,18 @@ def test_all_finite(dtype, layout):
         values[cell] = value
         assert not _core.all_finite(values)
         values[cell] = 0
+
+
+def test_shared_parameters_and_state_outlive_their_owners():
+    problem = Problem(3)
+    network = problem.network()
+    trainer = _core.Trainer(
+        network, problem.data(), method="adam", tuning=[(1e-3, 0, 0, 0)], batch_size=8
+    )
+    trainer.run(1)
+    copies = network.read(), trainer.read_state()
+    shared = network.read(copy=False), trainer.read_state(copy=False)
+    del network, trainer
+    problem.network()  # would reuse the memory
+    for copy, view in zip(copies, shared, strict=True):
+        np.testing.assert_array_equal(view, copy)

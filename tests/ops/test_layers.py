@@ -125,3 +125,20 @@ def test_activations_at_the_extremes(device, width):
     assert np.isnan(call(device, "softmax", x)).all()
     for name in ("relu", "sigmoid"):
         assert np.flatnonzero(np.isnan(call(device, name, x))).tolist() == [1]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("m", [67, 20_011])
+@pytest.mark.no_stand_in
+def test_matmul_of_a_few_short_rows(device, dtype, m):
+    rng = np.random.default_rng(8)
+    for k, n in [(1, 3), (1, 13), (1, 32), (2, 7), (2, 16), (5, 3), (10, 3)]:
+        a = rng.standard_normal((k, m)).astype(dtype).T
+        check_matmul(device, a, rng.standard_normal((k, n)).astype(dtype))
+
+
+@pytest.mark.parametrize("n", [16, 300])
+def test_a_long_sum_of_rows_keeps_its_digits(n):
+    rows = np.broadcast_to(np.full(n, 0.1, np.float32), (400_000, n))
+    total = call("cpu", "matmul", np.ones((1, len(rows)), np.float32), rows)
+    np.testing.assert_allclose(total, 40_000, rtol=2e-5)

@@ -8,6 +8,9 @@ namespace fastlin::cpu::FASTLIN_ISA {
 // so that memory and arithmetic work at once.
 class Lookahead {
  public:
+  // More than this would leave L2 again before its turn.
+  static constexpr Index kMostBytes = 512 << 10;
+
   // Fetches nothing.
   FASTLIN_INLINE Lookahead() = default;
 

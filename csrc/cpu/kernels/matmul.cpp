@@ -3,7 +3,9 @@
 #include "cpu/kernels/copy.hpp"
 #include "cpu/kernels/gemm.hpp"
 #include "cpu/kernels/kernels.hpp"
+#include "cpu/kernels/row_factors.hpp"
 #include "cpu/kernels/skinny.hpp"
+#include "cpu/kernels/spans.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
 
@@ -21,7 +23,8 @@ void for_each_chunk(const Matrix& x, const Ticks& ticks, const Body& body) {
     const Index count = min(chunk, x.rows - begin);
     const Selection both = Selection::all(x.rows).window(begin, 2 * chunk);
     list_rows(x, both, list);
-    Lookahead lookahead(list + count, both.count - count, row_bytes, ticks(count));
+    const Index ahead = chunk * row_bytes > Lookahead::kMostBytes ? 0 : both.count - count;
+    Lookahead lookahead(list + count, ahead, row_bytes, ticks(count));
     body(begin, RowList<T>{list, count, x.cols}, lookahead);
   }
 }
@@ -53,7 +56,7 @@ void by_dots(Matrix few, const Matrix& many, const Matrix& out, bool accumulate)
 // `many` has contiguous rows.
 template <class T>
 void by_combining(const Matrix& few, const Matrix& many, const Matrix& out, bool accumulate) {
-  const bool streams = few.rows <= kMostStreamedOutputs && many.cols * sizeof(T) >= 1024;
+  const bool streams = few.rows <= kMostStreamedOutputs && many.cols >= kWidth<T>;
   const Index block = min<Index>(many.cols, (streams ? 16 << 10 : 4 << 10) / sizeof(T));
   const Index stride = round_up(block, kWidth<T>) + kWidth<T>;
   Scratch scratch;
@@ -62,18 +65,41 @@ void by_combining(const Matrix& few, const Matrix& many, const Matrix& out, bool
     const Range cols{j, min(j + block, many.cols)};
     const Matrix part{tile, out.dtype, few.rows, cols.size(), stride, 1};
     if (streams) {
-      stream_rows<T>(few, many.col_range(cols), part);
-    } else {
-      for_each_chunk<T>(
-          many.col_range(cols),
-          [&](Index count) { return combine_ticks<T>(few.rows, count, part.cols); },
-          [&](Index begin, const RowList<T>& rows, Lookahead& lookahead) {
-            combine_rows(few.col_range({begin, begin + rows.count}), rows, part, T(1),
-                         T(begin == 0), lookahead);
-          });
+      constexpr Index kRowsInOneSum = 384;
+      for_chunks({0, many.rows}, kRowsInOneSum, [&](Range rows) {
+        stream_rows<T>(few.col_range(rows), many.row_range(rows).col_range(cols), part);
+        copy<T>(part, out.col_range(cols), accumulate || rows.begin > 0);
+      });
+      continue;
     }
+    for_each_chunk<T>(
+        many.col_range(cols),
+        [&](Index count) { return combine_ticks<T>(few.rows, count, part.cols); },
+        [&](Index begin, const RowList<T>& rows, Lookahead& lookahead) {
+          combine_rows(few.col_range({begin, begin + rows.count}), rows, part, T(1), T(begin == 0),
+                       lookahead);
+        });
     copy<T>(part, out.col_range(cols), accumulate);
   }
+}
+
+// With a few short rows of b, a tile would be all overhead.
+template <class T>
+bool is_shallow(const Matmul& op) {
+  return op.c.rows >= 4 * kWidth<T> && op.c.cols > 2 && op.b.size() * sizeof(T) <= 128 &&
+         op.a.row_stride == 1 && op.b.col_stride == 1 && op.c.is_packed() && !op.bias &&
+         op.activation == Activation::identity;
+}
+
+template <class T>
+void by_outer_products(const Matmul& op) {
+  constexpr Index kCachedValues = 1 << 15;
+  for_chunks({0, op.c.rows}, kCachedValues / op.c.cols, [&](Range rows) {
+    const Matrix c = op.c.row_range(rows);
+    if (!op.accumulate) __builtin_memset(c.data, 0, c.size() * sizeof(T));
+    for (Index k = 0; k < op.b.rows; ++k)
+      add_multiples(op.a.at<T>(rows.begin, k), op.b.at<T>(k), c);
+  });
 }
 
 // Rough cycle counts, from two FMAs a cycle and what each kernel spends on moving data.
@@ -161,6 +187,7 @@ void multiply(const Matmul& op) {
     copy<T>({&zero, op.c.dtype, op.c.rows, op.c.cols, 0, 0}, op.c, op.accumulate);
     return finish<T>(op);
   }
+  if (is_shallow<T>(op)) return by_outer_products<T>(op);
   const Forms<T> forms(op);
   if (has_zeros_to_skip<T>(op, forms.least())) return gemm_skipping_zeros<T>(op);
   if (forms.tiled == forms.least()) return gemm<T>(op);

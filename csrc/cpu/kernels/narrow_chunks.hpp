@@ -82,9 +82,8 @@ class RowChunks {
     Index ticks = dot_ticks<T>(source_.outputs, chunk.count, x.cols);
     if (source_.backward) ticks += combine_ticks<T>(source_.outputs, chunk.count, x.cols);
     const Index bytes = x.cols * size_of(x.dtype);
-    // These would leave L2 before their turn. It pays only while a backward product keeps off
-    // memory.
-    if (!source_.backward && next.count * bytes > 512 << 10) {
+    // Fetching too much still pays while the backward product leaves memory idle.
+    if (!source_.backward && next.count * bytes > Lookahead::kMostBytes) {
       lookahead_ = {};
       return;
     }

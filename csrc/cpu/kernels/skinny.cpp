@@ -109,10 +109,8 @@ struct Combination {
 
 // Columns [first, first + Vectors × W), or with Ragged as many of one vector's as there are.
 template <class T, int Outputs, int Vectors, bool Ragged>
-__attribute__((noinline)) void combine_tile(const Combination<T>& job, Index first,
-                                            Lookahead& shared_lookahead) {
+FASTLIN_INLINE void combine_tile(const Combination<T>& job, Index first, Lookahead& lookahead) {
   constexpr Index W = kWidth<T>;
-  Lookahead lookahead = shared_lookahead;
   const Index count = min(W, job.x.width - first);
   const Index output_stride = job.output_stride, row_stride = job.row_stride;
   constexpr int kSets = sets_of_sums(Outputs * Vectors);
@@ -141,7 +139,6 @@ __attribute__((noinline)) void combine_tile(const Combination<T>& job, Index fir
         FASTLIN_LAMBDA { (add_row(Set), ...); }(std::make_integer_sequence<int, kSets>{});
   }
   while (next != end) add_row(0);
-  shared_lookahead = lookahead;
 
   const T gain = job.gain, decay = job.decay;
   const bool replaces = decay == 1;
@@ -158,6 +155,15 @@ __attribute__((noinline)) void combine_tile(const Combination<T>& job, Index fir
       store(target + v * W, old + (decay == 0 ? gain * sum : gain * sum - decay * old));
     }
   }
+}
+
+template <class T, int Outputs, int Vectors, bool Ragged>
+__attribute__((noinline)) void combine_tiles(const Combination<T>& job, Range cols,
+                                             Lookahead& shared_lookahead) {
+  Lookahead lookahead = shared_lookahead;
+  for (Index j = cols.begin; j < cols.end; j += Vectors * kWidth<T>)
+    combine_tile<T, Outputs, Vectors, Ragged>(job, j, lookahead);
+  shared_lookahead = lookahead;
 }
 
 template <class T, int Outputs, int Rows>
@@ -252,9 +258,10 @@ void combine_rows(const Matrix& factors, const RowList<T>& x, const Matrix& out,
                   Lookahead& lookahead) {
   constexpr Index W = kWidth<T>;
   // Every group of outputs visits a strip of the rows before the next strip enters L1.
-  constexpr Index kStrip = 4 * W;
-  for (Index strip = 0; strip < x.width; strip += kStrip) {
-    const Index end = min(strip + kStrip, x.width);
+  const Index width =
+      factors.rows <= kCombineOutputs ? x.width : 4 * W * max<Index>(64 / (x.count + 1), 1);
+  for (Index strip = 0; strip < x.width; strip += width) {
+    const Index end = min(strip + width, x.width);
     for_each_group<kCombineOutputs>(factors.rows, [&](Index output, Index size) FASTLIN_LAMBDA {
       const Combination<T> job{factors.at<T>(output),
                                factors.row_stride,
@@ -266,11 +273,9 @@ void combine_rows(const Matrix& factors, const RowList<T>& x, const Matrix& out,
                                decay};
       with_constant<kCombineOutputs>(size, [&]<int Outputs>() FASTLIN_LAMBDA {
         constexpr int kVectors = combine_vectors(Outputs);
-        Index j = strip;
-        for (; j + kVectors * W <= end; j += kVectors * W) {
-          combine_tile<T, Outputs, kVectors, false>(job, j, lookahead);
-        }
-        for (; j < end; j += W) combine_tile<T, Outputs, 1, true>(job, j, lookahead);
+        const Index whole = end - (end - strip) % (kVectors * W);
+        combine_tiles<T, Outputs, kVectors, false>(job, {strip, whole}, lookahead);
+        if (whole < end) combine_tiles<T, Outputs, 1, true>(job, {whole, end}, lookahead);
       });
     });
   }

@@ -192,7 +192,7 @@ class _Descent:
             monitor.show(self._done, epochs, losses[-1][-1, 0])
             if monitor.watching and monitor.observe(
                 self._network,
-                lambda: self._snapshot(0, self._read(), monitor.history),
+                lambda: self._snapshot(0, self._read(copy=True), monitor.history),
                 step_loss=step_losses[-1].ravel(),
                 loss=losses[-1].ravel(),
             ):
@@ -203,7 +203,7 @@ class _Descent:
         self, monitor: Monitor, step_losses: Floats, losses: Floats
     ) -> list[Fitted | DivergenceError]:
         outcomes: list[Fitted | DivergenceError] = []
-        arrays = self._read()
+        arrays = self._read(copy=False)
         for member in range(len(self._members)):
             history, loss = monitor.history, losses[:, member]
             if not monitor.watching:
@@ -261,8 +261,8 @@ class _Descent:
             advice += ", or set standardize=True"
         return DivergenceError(f"Training diverged in epoch {epoch}: the loss blew up. {advice}.")
 
-    def _read(self) -> tuple[Array, Array]:
-        return self._network.read(), self._trainer.read_state()
+    def _read(self, *, copy: bool) -> tuple[Array, Array]:
+        return self._network.read(copy=copy), self._trainer.read_state(copy=copy)
 
     def _snapshot(self, member: int, arrays: tuple[Array, Array], history: History) -> Fitted:
         problem, (parameters, state) = self._problem, arrays

@@ -63,7 +63,8 @@ class Features(NamedTuple):
             matrix.strides[1]
         )
         if by_columns and matrix.nbytes < MEMORY / 8 and not self.on_disk:
-            return self._replace(matrix=np.ascontiguousarray(matrix))
+            pack = _core.packed if matrix.dtype.char in "fd" else np.ascontiguousarray
+            return self._replace(matrix=pack(matrix))
         return self
 
     def readable_from(self, device: int) -> Any:

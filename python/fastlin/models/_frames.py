@@ -13,7 +13,7 @@ from ._arrays import Array, to_numbers
 def read_frame(frame: Any) -> Any:
     """An array, or a sparse one if the frame has sparse columns."""
     listed = getattr(frame, "dtypes", ())
-    dtypes = set(getattr(listed, "values", listed))  # a Series is slow to walk
+    dtypes = set(listed.values.tolist() if hasattr(listed, "values") else listed)  # for speed
     if any(map(_omits_zeros, dtypes)):
         return _read_sparse_columns(frame)
     # scikit-learn's conversion is for nullable types and the like, and takes ten times as long.
