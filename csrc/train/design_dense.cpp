@@ -86,16 +86,17 @@ class DenseDesign final : public Design {
   }
 
   void expand(Selection rows, const Matrix& result, Poll poll) override {
-    Index done = 0;
-    prepare({}, 0, 0);
-    for_each_tile({rows}, 1, poll, [&](Workspace& space, const Tile& tile) {
-      const Matrix both = take(space.product, tile.a.rows, cols());
-      device_.convert({tile.a, both.col_range({0, inputs()})});
-      if (targets_)
-        load_targets(tile, {0, both.rows}, {0, targets_}, both.col_range({inputs(), cols()}));
-      device_.download(result.row_range({done, done}).data, both.data, both.size() * item_);
-      done += both.rows;
-    });
+    const Index size = min(data_.feed().capacity(), ceil_div(64 << 20, cols() * item_));
+    for (Index begin = 0; begin < rows.count; begin += size) {
+      const Examples examples = data_.feed().open(rows.window(begin, size));
+      const Matrix part = result.row_range({begin, begin + examples.rows.count});
+      const Matrix both = device_.is_host() ? part : take(staged_, part.rows, part.cols);
+      fill_ones(both);
+      load_features(examples, both);
+      if (targets_) load_targets(examples, {0, targets_}, both.col_range({inputs(), cols()}));
+      if (!device_.is_host()) device_.download(part.data, both.data, both.size() * item_);
+      poll();
+    }
   }
 
   void squared_norms(Selection rows, const Matrix& result, Poll poll) override {
@@ -120,10 +121,9 @@ class DenseDesign final : public Design {
     Matrix sums;
   };
 
-  // Some rows of A, with their weights and the place of their targets.
   struct Tile {
-    Matrix a, weights, targets;
-    Selection rows;
+    Examples examples;
+    Matrix a, weights;
   };
 
   // An odd number of cache lines, so that a walk across rows does not crowd into a few sets.
@@ -207,16 +207,13 @@ class DenseDesign final : public Design {
         if (mine.size() == 0) return;
         const Index height = ceil_div(mine.size(), ceil_div(mine.size(), tile_rows));
         const Matrix tile = take_tile(space.tile, height, inputs(), by_columns);
-        if (ones_)
-          device_.convert(
-              {{one_.data(), real_, height, 1, 0, 1}, tile.col_range({features_, features_ + 1})});
+        fill_ones(tile);
         for (Index first = mine.begin; first < mine.end; first += height) {
           const Range part{first, min(first + height, mine.end)};
           const Matrix a = tile.row_range({0, part.size()});
-          const Selection rows = examples.rows.part(part);
-          device_.gather(
-              {examples.features.dense, rows, standardizer(), a.col_range({0, features_})});
-          body(space, {a, weights.row_range(part), examples.targets.values, rows});
+          const Examples own = part_of(examples, part);
+          load_features(own, a);
+          body(space, {own, a, weights.row_range(part)});
         }
       });
       poll();
@@ -238,7 +235,7 @@ class DenseDesign final : public Design {
       for (Index left = 0; left < targets_; left += width) {
         const Range rows{top, min(top + height, count)}, targets{left, min(left + width, targets_)};
         const Matrix y = panel.row_range({0, rows.size()}).col_range({0, targets.size()});
-        load_targets(tile, rows, targets, y);
+        load_targets(part_of(tile.examples, rows), targets, y);
         body(rows, targets, y);
       }
     }
@@ -251,11 +248,27 @@ class DenseDesign final : public Design {
     return a.cols < 200 ? 128 : a.cols < 1024 ? 256 : 768;
   }
 
-  Standardizer standardizer() const { return {shift_.data(), scale_.data()}; }
+  static Examples part_of(const Examples& all, Range rows) {
+    return {all.features, all.targets, all.rows.part(rows)};
+  }
 
-  void load_targets(const Tile& tile, Range rows, Range targets, const Matrix& y) const {
-    device_.gather({tile.targets.col_range(targets), tile.rows.part(rows),
-                    standardizer().from(features_ + targets.begin, real_), y});
+  void fill_ones(const Matrix& a) const {
+    if (!ones_) return;
+    device_.convert({{one_.data(), real_, a.rows, 1, 0, 1}, a.col_range({features_, inputs()})});
+  }
+
+  void load_features(const Examples& examples, const Matrix& a) const {
+    device_.gather(
+        {examples.features.dense, examples.rows, standardizer(0), a.col_range({0, features_})});
+  }
+
+  void load_targets(const Examples& examples, Range targets, const Matrix& y) const {
+    device_.gather({examples.targets.values.col_range(targets), examples.rows,
+                    standardizer(features_ + targets.begin), y});
+  }
+
+  Standardizer standardizer(Index first) const {
+    return Standardizer{shift_.data(), scale_.data()}.from(first, real_);
   }
 
   // Adds each column's Σ weight × (a - b)² to `sums`, and stores any `weighted` = weight × (a - b).
@@ -290,7 +303,7 @@ class DenseDesign final : public Design {
 
   Device& device_;
   Index item_;
-  Buffer shift_, scale_, one_, weights_;
+  Buffer shift_, scale_, one_, weights_, staged_;
   std::vector<Workspace> spaces_;
 };
 

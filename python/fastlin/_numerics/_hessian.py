@@ -9,8 +9,9 @@ them, drawn in proportion to h, estimate a block well (Xu and others, 2016). The
 - a block for each output, which leaves L-BFGS little to learn.
 
 How many iterations a level will save is not known beforehand. So, as one rents skis until the rent
-has come near their price, a level is taken up once the work so far is in proportion to its cost.
-Costs are counted, never timed, so the same problem always takes the same path.
+has come near their price, a level is taken up once the work so far is in proportion to its cost,
+unless the search is about to end anyway. Costs are counted, never timed, so the same problem always
+takes the same path.
 """
 
 import enum
@@ -117,10 +118,13 @@ class Hessian:
     def has_blocks(self) -> bool:
         return bool(self._level)
 
-    def update(self, lbfgs: _core.Lbfgs, passes: int) -> None:
-        """Take note of some more passes over the data, and renew the estimate if that is due."""
+    def update(self, lbfgs: _core.Lbfgs, passes: int, passes_left: float) -> None:
+        """Take note of some more passes over the data, and renew the estimate if that is due.
+
+        `passes_left` is how many the search seems to need with the estimate that it has.
+        """
         self._work += passes * self._costs.iteration
-        level = self._due(lbfgs.objective)
+        level = self._due(lbfgs.objective, most=passes_left * self._costs.iteration / 2)
         if level is None:
             return
         self._level, self._work_when_built = level, self._work
@@ -131,14 +135,15 @@ class Hessian:
             count = self._block_count(level)
             lbfgs.use_blocks(self._build_blocks(count), centred=self._centred and count > 1)
 
-    def _due(self, objective: float) -> Level | None:
+    def _due(self, objective: float, most: float) -> Level | None:
+        """The level to build now, if any. Blocks may cost `most`."""
         prices, costs = self._prices, self._costs
         if self._level is None:  # at the start all outputs curve alike
             affordable = prices[Level.SHARED] + costs.solving() <= 8 * costs.iteration
             return Level.SHARED if affordable else Level.DIAGONAL
         for level in (Level.SEPARATE, Level.SHARED):
             if level > self._level and prices[level] + costs.solving() <= 2 * self._work:
-                return level
+                return level if prices[level] <= most else None
         soon_replaced = (
             self._level == Level.SHARED and prices[Level.SEPARATE] < 24 * costs.iteration
         )
@@ -147,6 +152,8 @@ class Hessian:
         # The curvature has changed if the objective has. A dear estimate must have more to make up
         # for, and so must one as rough as a diagonal.
         work, price = self._work - self._work_when_built, prices[self._level]
+        if self._level and price > most:
+            return None
         change = min(0.005 * price / costs.iteration, 0.1) if self._level else 0.3
         if not self._quadratic and objective < (1 - change) * self._objective_when_built:
             return self._level if 1.5 * work >= price else None
@@ -154,7 +161,7 @@ class Hessian:
         count = self._block_count(self._level)
         if self._level and costs.sample_size(count, self._growth) < costs.rows:
             price = costs.blocks(count, 4 * self._growth)
-            if work < price + 6 * costs.iteration:
+            if work < price + 6 * costs.iteration or price > most:
                 return None
             self._growth *= 4
             prices[self._level] = price

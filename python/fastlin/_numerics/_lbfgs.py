@@ -191,9 +191,9 @@ class _Search:
             l2=self._l2,
             centred=self._centred,
         )
-        objectives, decrements, passes = [lbfgs.objective], [], 0
+        objectives, decrements, passes, passes_left = [lbfgs.objective], [], 0, math.inf
         while self._iterations < self._max_iter:
-            hessian.update(lbfgs, passes)
+            hessian.update(lbfgs, passes, passes_left)
             length, decrement, passes = lbfgs.iterate()
             if length == 0:  # nothing is left to gain, as far as the arithmetic can tell
                 return math.isfinite(decrement) and self._is_stationary(floor)
@@ -211,6 +211,7 @@ class _Search:
             settled = settled or self._has_stalled(objectives, decrements, size)
             if settled and self._is_stationary(floor):
                 return True
+            passes_left = _steps_to_reach(self._tol**2 * size, decrements)
         return False
 
     def _is_stationary(self, floor: float) -> bool:
@@ -297,6 +298,15 @@ def _extrapolate(decrements: list[float]) -> float:
     """Estimate, with a margin, the sum of the decrements to come from rough ones so far."""
     recent, earlier = sum(decrements[-3:]), sum(decrements[-6:-3])
     return 10 * recent * (min(recent / earlier, 0.2) if earlier else 0.2)
+
+
+def _steps_to_reach(goal: float, decrements: list[float]) -> float:
+    """Estimate how long the decrements need to fall that far, at their pace of late."""
+    span = max(len(decrements) // 3, 3)
+    recent, earlier = sum(decrements[-2:]), sum(decrements[-span - 2 : -span])
+    if len(decrements) < span + 2 or not 0 < goal < recent < earlier:
+        return math.inf
+    return span * math.log(recent / goal) / math.log(earlier / recent)
 
 
 def _better_units(layout: Layout, statistics: ColumnStatistics, l2: float) -> Units | None:
