@@ -21,6 +21,12 @@ FASTLIN_INLINE constexpr Index size_of(DType dtype) {
   return dtype == DType::int64 || dtype == DType::float64 ? 8 : 4;
 }
 
+// Room for `count` values in an odd number of cache lines. With that stride, a walk across a
+// matrix's rows does not crowd into a few sets of the cache.
+FASTLIN_INLINE Index odd_lines(Index count, DType dtype) {
+  return (ceil_div(count * size_of(dtype), 64) | 1) * 64 / size_of(dtype);
+}
+
 template <class T>
 inline constexpr DType kDType = sizeof(T) == 8 ? DType::float64 : DType::float32;
 

@@ -8,14 +8,10 @@ namespace {
 
 constexpr Index kLine = 64;
 
-// The shape and strides of a buffer. Its rows or columns start on cache lines, an odd number of
-// them apart, so that a walk across them does not crowd into a few sets of the cache.
+// The shape and strides of a buffer.
 Matrix layout(Index rows, Index cols, DType real, bool by_columns) {
-  const auto padded = [&](Index count) {
-    return (ceil_div(count * size_of(real), kLine) | 1) * kLine / size_of(real);
-  };
-  if (by_columns) return {nullptr, real, rows, cols, 1, padded(rows)};
-  return {nullptr, real, rows, cols, cols == 1 ? 1 : padded(cols), 1};
+  if (by_columns) return {nullptr, real, rows, cols, 1, odd_lines(rows, real)};
+  return {nullptr, real, rows, cols, cols == 1 ? 1 : odd_lines(cols, real), 1};
 }
 
 Index bytes_of(const Matrix& buffer) {

@@ -126,12 +126,10 @@ class DenseDesign final : public Design {
     Matrix a, weights;
   };
 
-  // An odd number of cache lines, so that a walk across rows does not crowd into a few sets.
-  Index padded(Index count) const { return (ceil_div(count * item_, 64) | 1) * 64 / item_; }
-
   Matrix take_tile(Buffer& buffer, Index rows, Index cols, bool by_columns) const {
-    if (by_columns) return take(buffer, cols, padded(rows)).col_range({0, rows}).transposed();
-    return take(buffer, rows, cols <= 32 ? cols : padded(cols)).col_range({0, cols});
+    if (by_columns)
+      return take(buffer, cols, odd_lines(rows, real_)).col_range({0, rows}).transposed();
+    return take(buffer, rows, cols <= 32 ? cols : odd_lines(cols, real_)).col_range({0, cols});
   }
 
   Matrix take(Buffer& buffer, Index rows, Index cols) const {

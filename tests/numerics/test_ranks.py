@@ -71,3 +71,21 @@ def test_every_rank_ends_with_the_same_bits(rows, loss, solve, options, store):
         assert [part.tobytes() for part in other] == [part.tobytes() for part in first]
     for part, expected in zip(first, work(slice(None), None), strict=True):
         np.testing.assert_allclose(part, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+def test_ranks_agree_on_a_float32_gram_matrix(store):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((7000, 200), np.float32), rng.standard_normal((7000, 1), np.float32)
+
+    def work(shard, ranks):
+        data = dataset(store(X[shard]) if ranks.rank == 1 else X[shard], values=y[shard])
+        model, statistics = (
+            network(X, [1], loss="squared_error"),
+            column_statistics(data, ranks=ranks),
+        )
+        return least_squares(model, data, statistics, loss_scale=1, ranks=ranks).parameters
+
+    expected = np.linalg.lstsq(np.column_stack([X, np.ones(7000)]), y[:, 0].astype(float))[0]
+    for parameters in on_ranks(work, [slice(0), slice(100), slice(100, None)]):
+        np.testing.assert_allclose(parameters, expected, atol=1e-10)

@@ -27,7 +27,7 @@ class DenseSummaries {
       : x_(x),
         weights_(weights),
         in_place_(x.dtype == kDType<T> && x.has_contiguous_rows()),
-        stride_((ceil_div(min(x.cols, kPanel), kLine) | 1) * kLine),
+        stride_(odd_lines(min(x.cols, kPanel), kDType<T>)),
         tile_(scratch.take<T>(in_place_ ? 0 : kBlockRows * stride_)),
         totals_(scratch.zeros<Total>(ceil_div(x.cols, W) * kParts)) {}
 
@@ -51,7 +51,7 @@ class DenseSummaries {
  private:
   using V = Vec<T>;
   using Total = Summary<Vec<double>>;
-  static constexpr Index kParts = W / kWidth<double>, kLine = kCacheLine / sizeof(T);
+  static constexpr Index kParts = W / kWidth<double>;
   static constexpr Index kPanel = 1024 / sizeof(T);  // columns: a block's panel stays in L2
 
   // Rows of non-zero weight. The weights are in units of a power of two that is above their total,

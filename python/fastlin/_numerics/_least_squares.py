@@ -80,13 +80,8 @@ class _Problem:
         ridge: float,
         ranks: Ranks,
     ) -> None:
-        self._layout, self._data, self._targets, self._statistics = (
-            layout,
-            data,
-            targets,
-            statistics,
-        )
-        self._used, self._ridge, self._ranks = used, ridge, ranks
+        self._layout, self._data, self._statistics = layout, data, statistics
+        self._targets, self._used, self._ridge, self._ranks = targets, used, ridge, ranks
         self._weights = _core.take_weights(data, None)
         self._shift = statistics.mean if layout.bias else layout.shift
 
@@ -142,6 +137,9 @@ class _Problem:
         gradient, losses = map(self._mean, self._design.residuals(solution, None, self._weights))
         return gradient + self._penalty * solution, losses
 
+    def _has_settled(self, solution: Floats, step: Floats, tol: float) -> bool:
+        return bool(self._ranks.first(1.0 * (abs(step).max(0) <= tol * abs(solution).max(0))).all())
+
     @np.errstate(all="ignore")  # whatever overflows fails the checks
     def _solve_in_float32(self, rows: int) -> tuple[Floats, Floats] | None:
         """Return None if it is not sure to match float64, which a few rows mostly show."""
@@ -160,8 +158,7 @@ class _Problem:
             losses -= (step * (gradient - 2 * self._penalty * solution)).sum(0)
             solution -= step
             # What is left of the error is smaller than this step by a few more digits.
-            unsettled = ~(abs(step).max(0) <= 1e-5 * abs(solution).max(0))
-            if not self._ranks.first(1.0 * unsettled).any():
+            if self._has_settled(solution, step, 1e-5):
                 return solution, np.maximum(losses, 0)
         return None
 
@@ -186,7 +183,10 @@ class _Problem:
         cancelled = self._ranks.first(1.0 * (losses < 1e-9 * totals)).any()
         for _ in range(max(refinements, 2 if cancelled else 0)):
             gradient, losses = self._gradient(solution)
-            solution = solution - solve(gradient)
+            step = solve(gradient)
+            solution = solution - step
+            if self._has_settled(solution, step, 1e-13):
+                break
         if null is not None and null.size:
             # Of all the solutions, the one of least norm in the network's units.
             ratio, features = self._units.ratio[:, None], layout.features
