@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/devices.hpp"
+#include "bindings/host_arrays.hpp"
 #include "bindings/ops.hpp"
 #include "bindings/training.hpp"
 #include "cpu/host.hpp"
@@ -18,5 +19,6 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_dataset(module);
   bindings::bind_network(module);
   bindings::bind_trainer(module);
+  bindings::bind_host_arrays(module);
   bindings::bind_numerics(module);
 }

@@ -3,11 +3,9 @@
 
 #include <cstring>
 
-#include "bindings/training.hpp"
+#include "bindings/host_arrays.hpp"
 #include "core/dispatch.hpp"
 #include "core/summary.hpp"
-#include "cpu/host.hpp"
-#include "cpu/threads.hpp"
 #include "train/cholesky.hpp"
 #include "train/compaction.hpp"
 #include "train/design.hpp"
@@ -18,30 +16,6 @@ namespace fastlin::bindings {
 namespace {
 
 using namespace py::literals;
-using WithoutGil = py::gil_scoped_release;
-
-// A packed NumPy matrix and its view, which may be used without the GIL.
-struct Host {
-  py::array array;
-  Matrix matrix;
-
-  Host(DType dtype, Index rows, Index cols)
-      : array(numpy_type(dtype), {rows, cols}),
-        matrix(Matrix::packed(array.data(), dtype, rows, cols)) {}
-  Host(py::handle object, DType dtype, Index rows, Index cols, const char* name)
-      : array(sized_array(object, dtype, rows * cols, name)),
-        matrix(Matrix::packed(array.data(), dtype, rows, cols)) {}
-
-  // The caller's own array, to write to.
-  static Host in_place(py::array array, DType dtype, Index rows, Index cols, const char* name) {
-    Host host(array, dtype, rows, cols, name);
-    if (!host.array.is(array) || !array.writeable()) {
-      throw py::type_error(std::string(name) +
-                           " must be a packed, writable array of the right type");
-    }
-    return host;
-  }
-};
 
 // Some of a data set's rows, named by their positions in it; None names them all.
 class Chosen {
@@ -81,43 +55,6 @@ py::array merge_statistics(py::handle first, py::handle second) {
   const Host more(second, DType::float64, ColumnStatistics::kRows, cols, "the other table");
   for (Index j = 0; j < cols; ++j) merge_into(merged.matrix, j, summary_of(more.matrix, j));
   return merged.array;
-}
-
-bool all_finite(const py::array& values) {
-  const DType real = real_type(values.itemsize() >= 8);
-  // The order does not matter, and a column-major array is its transpose's memory.
-  const py::array array = packed_array(
-      values.flags() & py::array::f_style ? values.attr("T") : py::object(values), real);
-  std::int32_t non_finite = 0;
-  const Matrix flat = Matrix::packed(array.data(), real, array.size());
-  // The other threads may be asleep, and only a large array is worth waking them.
-  cpu::keep_team(flat.rows / 32.0, [&] { cpu::device().decide({flat, nullptr, &non_finite}); });
-  return !non_finite;
-}
-
-py::array packed(py::handle values) {
-  const Array given = Array::read(values, "X");
-  const Matrix from = given.matrix();
-  const Host result(from.dtype, from.rows, from.cols);
-  {
-    const WithoutGil released;
-    cpu::device().convert({from, result.matrix});
-  }
-  return result.array;
-}
-
-py::array standardized(py::handle values, py::handle shift, py::handle scale, bool float64) {
-  const Array given = Array::read(values, "y");
-  if (!given.place().is_host()) throw py::value_error("y must be on the host");
-  const Matrix from = given.matrix();
-  const Host shifts(shift, DType::float64, from.cols, 1, "shift");
-  const Host scales(scale, DType::float64, from.cols, 1, "scale");
-  const Host result(real_type(float64), from.rows, from.cols);
-  {
-    const WithoutGil released;
-    standardize(from, {shifts.matrix.data, scales.matrix.data}, result.matrix);
-  }
-  return result.array;
 }
 
 py::dict network_settings(const BoundNetwork& bound) {
@@ -356,10 +293,6 @@ class BoundLbfgs {
 void bind_numerics(py::module_& module) {
   module.def("column_statistics", column_statistics);
   module.def("merge_statistics", merge_statistics);
-  module.def("all_finite", all_finite);
-  module.def("packed", packed);
-  module.def("standardized", standardized, "values"_a, "shift"_a, "scale"_a, py::kw_only(),
-             "float64"_a);
   module.def("network_settings", network_settings);
   module.def("storage", storage);
   module.def("compact_columns", compact);

@@ -53,7 +53,8 @@ void add_multiples(const T* factors, const T* row, const Matrix& to) {
   const Index period = rows_in_period<T>(to);
   Scratch scratch;
   T *repeated = scratch.take<T>(period * to.cols), *target = to.at<T>();
-  for (Index r = 0; r < period; ++r) __builtin_memcpy(repeated + r * to.cols, row, to.cols * sizeof(T));
+  for (Index r = 0; r < period; ++r)
+    __builtin_memcpy(repeated + r * to.cols, row, to.cols * sizeof(T));
   for_each_slot(factors, to, [&](auto slot, Index start, Vec<T> factor) FASTLIN_LAMBDA {
     slot.write(target + start, slot.read(target + start) + factor * slot.read(repeated));
   });

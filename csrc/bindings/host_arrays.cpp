@@ -1,0 +1,58 @@
+// Passes over a whole array that NumPy would make on one thread, or by way of a copy.
+#include "bindings/host_arrays.hpp"
+
+#include "cpu/host.hpp"
+#include "cpu/threads.hpp"
+#include "train/statistics.hpp"
+
+namespace fastlin::bindings {
+namespace {
+
+bool all_finite(const py::array& values) {
+  const DType real = real_type(values.itemsize() >= 8);
+  // The order does not matter, and a column-major array is its transpose's memory.
+  const py::array array = packed_array(
+      values.flags() & py::array::f_style ? values.attr("T") : py::object(values), real);
+  std::int32_t non_finite = 0;
+  const Matrix flat = Matrix::packed(array.data(), real, array.size());
+  // The other threads may be asleep, and only a large array is worth waking them.
+  cpu::keep_team(flat.rows / 32.0, [&] { cpu::device().decide({flat, nullptr, &non_finite}); });
+  return !non_finite;
+}
+
+py::array packed(py::handle values) {
+  const Array given = Array::read(values, "X");
+  const Matrix from = given.matrix();
+  const Host result(from.dtype, from.rows, from.cols);
+  {
+    const WithoutGil released;
+    cpu::device().convert({from, result.matrix});
+  }
+  return result.array;
+}
+
+py::array standardized(py::handle values, py::handle shift, py::handle scale, bool float64) {
+  const Array given = Array::read(values, "y");
+  if (!given.place().is_host()) throw py::value_error("y must be on the host");
+  const Matrix from = given.matrix();
+  const Host shifts(shift, DType::float64, from.cols, 1, "shift");
+  const Host scales(scale, DType::float64, from.cols, 1, "scale");
+  const Host result(real_type(float64), from.rows, from.cols);
+  {
+    const WithoutGil released;
+    standardize(from, {shifts.matrix.data, scales.matrix.data}, result.matrix);
+  }
+  return result.array;
+}
+
+}  // namespace
+
+void bind_host_arrays(py::module_& module) {
+  using namespace py::literals;
+  module.def("all_finite", all_finite);
+  module.def("packed", packed);
+  module.def("standardized", standardized, "values"_a, "shift"_a, "scale"_a, py::kw_only(),
+             "float64"_a);
+}
+
+}  // namespace fastlin::bindings
