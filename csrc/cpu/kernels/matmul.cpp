@@ -56,7 +56,8 @@ void by_dots(Matrix few, const Matrix& many, const Matrix& out, bool accumulate)
 // `many` has contiguous rows.
 template <class T>
 void by_combining(const Matrix& few, const Matrix& many, const Matrix& out, bool accumulate) {
-  const bool streams = few.rows <= kMostStreamedOutputs && many.cols >= kWidth<T>;
+  const Index shortest = many.rows < 64 ? 1024 : kVectorBytes;  // a few short rows are cached
+  const bool streams = few.rows <= kMostStreamedOutputs && many.cols * Index{sizeof(T)} >= shortest;
   const Index block = min<Index>(many.cols, (streams ? 16 << 10 : 4 << 10) / sizeof(T));
   const Index stride = round_up(block, kWidth<T>) + kWidth<T>;
   Scratch scratch;
