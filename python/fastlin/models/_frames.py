@@ -1,5 +1,6 @@
 """The values and the column labels of pandas and polars frames."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from ._arrays import Array, to_numbers
 def read_frame(frame: Any) -> Any:
     """An array, or a sparse one if the frame has sparse columns."""
     listed = getattr(frame, "dtypes", ())
-    dtypes = set(listed.values.tolist() if hasattr(listed, "values") else listed)  # for speed
+    # A Series is slow to walk, and a type slow to hash, so each run of one type is hashed once.
+    runs = groupby(listed.values.tolist() if hasattr(listed, "values") else listed)
+    dtypes = {dtype for dtype, _ in runs}
     if any(map(_omits_zeros, dtypes)):
         return _read_sparse_columns(frame)
     # scikit-learn's conversion is for nullable types and the like, and takes ten times as long.
