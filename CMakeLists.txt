@@ -24,7 +24,7 @@ function(fastlin_configure target)
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${FASTLIN_WERROR})
 endfunction()
 
-file(GLOB core_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/cpu/*.cpp csrc/train/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/cpu/*.cpp csrc/engine/*.cpp csrc/solve/*.cpp)
 add_library(fastlin_core STATIC ${core_sources})
 add_library(fastlin::core ALIAS fastlin_core)
 fastlin_configure(fastlin_core)

@@ -3,7 +3,7 @@
 
 #include "cpu/host.hpp"
 #include "cpu/threads.hpp"
-#include "train/statistics.hpp"
+#include "engine/statistics.hpp"
 
 namespace fastlin::bindings {
 namespace {

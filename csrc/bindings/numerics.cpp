@@ -1,4 +1,4 @@
-// What fastlin._numerics builds on. fastlin/_core.pyi describes it.
+// What fastlin._solve builds on. fastlin/_core.pyi describes it.
 #include <pybind11/stl.h>
 
 #include <cstring>
@@ -6,11 +6,11 @@
 #include "bindings/host_arrays.hpp"
 #include "core/dispatch.hpp"
 #include "core/summary.hpp"
-#include "train/cholesky.hpp"
-#include "train/compaction.hpp"
-#include "train/design.hpp"
-#include "train/lbfgs.hpp"
-#include "train/statistics.hpp"
+#include "solve/cholesky.hpp"
+#include "solve/compaction.hpp"
+#include "solve/design.hpp"
+#include "solve/lbfgs.hpp"
+#include "engine/statistics.hpp"
 
 namespace fastlin::bindings {
 namespace {

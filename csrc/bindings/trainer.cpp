@@ -1,4 +1,4 @@
-#include "train/trainer.hpp"
+#include "engine/trainer.hpp"
 
 #include <pybind11/stl.h>
 

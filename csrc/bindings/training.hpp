@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "bindings/arrays.hpp"
-#include "train/network.hpp"
+#include "engine/network.hpp"
 
 namespace fastlin::bindings {
 

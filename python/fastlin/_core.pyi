@@ -235,7 +235,7 @@ def shuffled_rows(
 ) -> NDArray[np.int64]:
     """The order in which a Trainer visits the rows."""
 
-# What fastlin._numerics builds on. `_Rows` are positions among a Dataset's rows; None is all.
+# What fastlin._solve builds on. `_Rows` are positions among a Dataset's rows; None is all.
 _Rows: TypeAlias = NDArray[np.integer] | None
 _Reals: TypeAlias = NDArray[Any]
 
@@ -262,7 +262,7 @@ def repeats_entries(data: Dataset, /) -> bool:
 def compact_columns(
     data: Dataset, scale: _Reals | None, /
 ) -> tuple[tuple[_Reals, _Reals, _Reals, int], _Reals, _Reals, _Float64] | None:
-    """The new X, and then `kept`, `targets` and `factors` of csrc/train/compaction.hpp."""
+    """The new X, and then `kept`, `targets` and `factors` of csrc/solve/compaction.hpp."""
 
 def take_labels(data: Dataset, rows: _Rows, /) -> NDArray[np.integer] | None: ...
 def take_weights(data: Dataset, rows: _Rows, /) -> _Reals | None: ...
@@ -307,7 +307,7 @@ class Design:
     def squared_norms(self, rows: _Rows, /) -> _Reals: ...
 
 class Lbfgs:
-    """L-BFGS on a network's parameters, in place. csrc/train/lbfgs.hpp describes it."""
+    """L-BFGS on a network's parameters, in place. csrc/solve/lbfgs.hpp describes it."""
 
     def __init__(
         self,

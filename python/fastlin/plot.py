@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastlin.models._arrays import to_numpy
+from fastlin._inputs.arrays import to_numpy
 
 try:
     from matplotlib import pyplot as plt

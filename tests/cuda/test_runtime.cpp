@@ -6,7 +6,7 @@
 #include "cuda/feed.hpp"
 #include "gpu_tests.hpp"
 #include "reference.hpp"
-#include "train/trainer.hpp"
+#include "engine/trainer.hpp"
 
 namespace fastlin::test {
 namespace {

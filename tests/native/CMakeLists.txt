@@ -11,7 +11,7 @@ option(KERNELS_ONLY "Leave out the layers above the engine, which are not tested
 if(KERNELS_ONLY)
   get_target_property(sources fastlin_core SOURCES)
   set(engine ${sources})
-  list(FILTER engine INCLUDE REGEX "/csrc/train/(backprop|engine|shard|sharded_descent|step).cpp")
+  list(FILTER engine INCLUDE REGEX "/csrc/engine/(backprop|engine|shard|sharded_descent|step).cpp")
   list(FILTER sources EXCLUDE REGEX "/csrc/(ops|train)/")
   set_property(TARGET fastlin_core PROPERTY SOURCES ${sources} ${engine})
 endif()

@@ -3,7 +3,7 @@
 
 #include "reference.hpp"
 #include "tests.hpp"
-#include "train/engine.hpp"
+#include "engine/engine.hpp"
 
 namespace fastlin::test {
 namespace {

@@ -9,14 +9,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from .._settings import check_number, reject
-from ._arrays import Array, Floats, like, namespace, read_only, to_numpy
+from .._inputs.arrays import Array, Floats, like, namespace, read_only, to_numpy
 from ._base import Model
-from ._features import Features
-from ._fitted import Fitted
-from ._group import Group
-from ._predictor import Link, Loss
-from ._problem import Examples
-from ._targets import (
+from .._inputs.features import Features
+from .._fitted.state import Fitted
+from .._inputs.group import Group
+from .._fitted.predictor import Link, Loss
+from .._fit.problem import Examples
+from .._inputs.targets import (
     Coding,
     Targets,
     balanced_factors,

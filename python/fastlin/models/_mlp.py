@@ -8,12 +8,12 @@ import numpy as np
 
 from .._settings import check_choice, check_count, check_number
 from ..solvers import LBFGS, Adam, Solver
-from ._arrays import Floats
+from .._inputs.arrays import Floats
 from ._base import SETTINGS_DOC, Model
 from ._classifier import CLASS_WEIGHT_DOC, Classifier
-from ._predictor import Activation, Architecture, Loss
+from .._fitted.predictor import Activation, Architecture, Loss
 from ._regressor import REGRESSION_DOC, Regressor
-from ._targets import Coding
+from .._inputs.targets import Coding
 
 _LAYERS_DOC = """hidden_layer_sizes : sequence of int
     activation : {"relu", "tanh", "sigmoid"}

@@ -13,15 +13,15 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from .._numerics import ColumnStatistics
+from .._solve import ColumnStatistics
 from ..solvers import LBFGS, SGD, Adam, Exact, Solver
-from ._arrays import Array, to_numpy
+from .._inputs.arrays import Array, to_numpy
 from ._base import Model
-from ._fitted import Fitted, History, Progress, Seen
+from .._fitted.state import Fitted, History, Progress, Seen
 from ._linear import LinearRegression, LogisticRegression, SoftmaxRegression
 from ._mlp import MLPClassifier, MLPRegressor
-from ._predictor import Architecture, Predictor, Scaling
-from ._targets import Coding, Form
+from .._fitted.predictor import Architecture, Predictor, Scaling
+from .._inputs.targets import Coding, Form
 
 FORMAT, VERSION = "fastlin", 1
 

@@ -13,15 +13,15 @@ from sklearn.model_selection import ParameterGrid
 
 from .._errors import DivergenceError
 from ..solvers import Stochastic
-from ._arrays import Floats, is_tensor, to_numpy
+from .._inputs.arrays import Floats, is_tensor, to_numpy
 from ._base import Model
-from ._descent import Member, descend
-from ._fitted import Fitted
-from ._full_batch import solve
-from ._group import Group
+from .._fit.descent import Member, descend
+from .._fitted.state import Fitted
+from .._fit.full_batch import solve
+from .._inputs.group import Group
 from ._linear import Linear
-from ._monitor import Monitor
-from ._problem import Problem, unpack_validation
+from .._fit.monitor import Monitor
+from .._fit.problem import Problem, unpack_validation
 
 # Models that share a pass may differ in these.
 _FREE_SETTINGS = ("l1", "l2", "solver__lr", "solver__momentum")

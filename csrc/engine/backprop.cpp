@@ -1,0 +1,241 @@
+#include "engine/backprop.hpp"
+
+#include "engine/shard.hpp"
+#include "engine/step.hpp"
+
+namespace fastlin {
+namespace {
+
+constexpr Index kLine = 64;
+
+// The shape and strides of a buffer.
+Matrix layout(Index rows, Index cols, DType real, bool by_columns) {
+  if (by_columns) return {nullptr, real, rows, cols, 1, odd_lines(rows, real)};
+  return {nullptr, real, rows, cols, cols == 1 ? 1 : odd_lines(cols, real), 1};
+}
+
+Index bytes_of(const Matrix& buffer) {
+  const Index values = max(buffer.rows * buffer.row_stride, buffer.cols * buffer.col_stride);
+  return round_up(values * size_of(buffer.dtype), kLine);
+}
+
+// Calls place(is_input, layer, layout) for each buffer of a pass.
+template <class Place>
+void for_each_buffer(const Pass& pass, const Tiling& tiling, const Place& place) {
+  const Model& model = pass.model;
+  const Index rows = tiling.tile_rows, features = tiling.panel ? tiling.panel : model.inputs();
+  if (!pass.examples.features.sparse)
+    place(true, 0, layout(rows, features + model.bias, model.real, tiling.by_columns));
+  for (Index layer = 0; layer < model.layers; ++layer) {
+    if (layer > 0)
+      place(true, layer, layout(rows, model.widths[layer] + model.bias, model.real, false));
+    if (pass.goal != Pass::Goal::predict)
+      place(false, layer, layout(rows, model.widths[layer + 1], model.real, false));
+  }
+}
+
+}  // namespace
+
+Index Backprop::bytes_needed(const Pass& pass, const Tiling& tiling) {
+  Index bytes = 0;
+  for_each_buffer(pass, tiling,
+                  [&](bool, Index, const Matrix& buffer) { bytes += bytes_of(buffer); });
+  return bytes;
+}
+
+Backprop::Backprop(Device& device, const Pass& pass, const Tiling& tiling, char* memory,
+                   const void* one, Shard* shard)
+    : device_(device),
+      model_(pass.model),
+      features_(pass.examples.features),
+      targets_(pass.examples.targets),
+      optimizer_(pass.optimizer),
+      shard_(shard),
+      tile_rows_(tiling.tile_rows),
+      inputs_(model_.layers),
+      deltas_(model_.layers) {
+  const Matrix ones{const_cast<void*>(one), model_.real, tile_rows_, 1, 0, 1};
+  for_each_buffer(pass, tiling, [&](bool is_input, Index layer, Matrix buffer) {
+    buffer.data = memory;
+    memory += bytes_of(buffer);
+    (is_input ? inputs_ : deltas_)[layer] = buffer;
+    if (!is_input || !model_.bias) return;
+    if (shard && !shard->adds_intercepts(layer)) return device.zero(buffer.data, bytes_of(buffer));
+    device.convert({ones, buffer.col_range({buffer.cols - 1, buffer.cols})});
+  });
+}
+
+Backprop::Batch Backprop::Batch::of(const Pass& pass, Index step, const Lane& lane) {
+  const Selection batch = pass.examples.rows.window(step * pass.batch_size, pass.batch_size);
+  const Selection next = pass.examples.rows.window((step + 1) * pass.batch_size, pass.batch_size);
+  const Range mine = lane.share(batch.count);
+  return {batch.part(mine), pass.steps + step, mine.begin, pass.loss_scale / batch.count,
+          next.part(lane.share(next.count))};
+}
+
+void Backprop::predict(Selection rows, Matrix outputs) const {
+  for (Index begin = 0; begin < rows.count; begin += tile_rows_) {
+    const Selection tile = rows.window(begin, tile_rows_);
+    forward({.rows = tile, .next = rows.window(begin + tile_rows_, tile_rows_)},
+            outputs.row_range({begin, begin + tile.count}));
+  }
+}
+
+void Backprop::differentiate(const Batch& batch, double* sums, void* gradient) const {
+  if (batch.rows.count == 0 && gradient) {
+    device_.zero(gradient, model_.parameter_count() * size_of(model_.real));
+  }
+  for (Index begin = 0; begin < batch.rows.count; begin += tile_rows_) {
+    Batch tile = batch;
+    tile.rows = batch.rows.window(begin, tile_rows_);
+    tile.first_row += begin;
+    const bool last = begin + tile_rows_ >= batch.rows.count;
+    tile.next =
+        last ? batch.next.window(0, tile_rows_) : batch.rows.window(begin + tile_rows_, tile_rows_);
+    take_loss(tile, sums, gradient != nullptr);
+    if (!gradient) continue;
+    backward(tile, [&](Index layer, Matrix delta) {
+      const Matrix block = model_.block(gradient, layer);
+      weight_gradient(tile, layer, {0, block.rows}, delta, block, begin > 0);
+    });
+  }
+}
+
+void Backprop::descend(const Batch& batch, double* sums, void* workspace) const {
+  const auto apply = [&](Index layer, Range inputs, Matrix gradient) {
+    take_step(device_, optimizer_, LayerUpdate(model_, optimizer_, layer, inputs, gradient),
+              batch.step);
+  };
+  if (batch.rows.count > tile_rows_) {
+    differentiate(batch, sums, workspace);
+    for (Index layer = 0; layer < model_.layers; ++layer) {
+      const Matrix block = model_.block(workspace, layer);
+      apply(layer, {0, block.rows}, block);
+    }
+    return;
+  }
+
+  // A small step is bound by its trips through the weights. So the gradient comes in bands, and
+  // each is applied while it is cached.
+  constexpr Index kBandBytes = 64 << 10, kMostDeltaBytes = 128 << 10, kBandGrain = 48;
+  take_loss(batch, sums, true);
+  backward(batch, [&](Index layer, Matrix delta) {
+    const Index rows = model_.widths[layer] + model_.bias;
+    const Index row_bytes = delta.cols * size_of(model_.real);
+    const bool in_bands = inputs_[layer] && delta.rows * row_bytes <= kMostDeltaBytes;
+    const Index bands =
+        in_bands ? max<Index>(rows / max(kBandBytes / row_bytes, kBandGrain), 1) : 1;
+    for (Index i = 0; i < bands; ++i) {
+      const Range band = share(rows, i, bands, kBandGrain);
+      const Matrix gradient = Matrix::packed(workspace, model_.real, band.size(), delta.cols);
+      weight_gradient(batch, layer, band, delta, gradient, false);
+      apply(layer, band, gradient);
+    }
+  });
+}
+
+void Backprop::take_loss(const Batch& tile, double* sums, bool with_gradient) const {
+  const Matrix outputs = deltas_.back().row_range({0, tile.rows.count});
+  forward(tile, outputs);
+  device_.loss({.criterion = model_.criterion,
+                .outputs = outputs,
+                .targets = targets_,
+                .rows = tile.rows,
+                .gradient = with_gradient ? outputs : Matrix{},
+                .gradient_scale = tile.gradient_scale,
+                .sums = sums});
+}
+
+void Backprop::forward(const Batch& tile, Matrix outputs) const {
+  const Index rows = tile.rows.count;
+  for (Index layer = 0; layer < model_.layers; ++layer) {
+    const bool hidden = layer + 1 < model_.layers, is_term = is_split(layer);
+    const Matrix parameters = model_.block(model_.parameters, layer);
+    const Matrix result = hidden ? without_ones(input(layer + 1, rows)) : outputs;
+    const Activation activation = hidden ? model_.activation : Activation::identity;
+    if (inputs_[layer]) {
+      const Matmul product{.a = input(layer, rows),
+                           .b = parameters,
+                           .c = is_term ? shard_->term(result) : result,
+                           .activation = is_term ? Activation::identity : activation,
+                           .tf32 = model_.tf32,
+                           .skips_zeros = true};
+      layer == 0 ? multiply_features(tile, product) : device_.matmul(product);
+    } else {
+      device_.sparse_forward(
+          {features_.sparse, tile.rows, model_.standardizer, parameters, result, activation});
+    }
+    if (is_term) shard_->add_up(result);
+    if (is_term && hidden) device_.activate({result, result, activation});
+    if (hidden) drop(tile, layer, result);
+  }
+}
+
+void Backprop::multiply_features(const Batch& tile, const Matmul& whole) const {
+  const Index count = model_.inputs(), panel = without_ones(whole.a).cols;
+  // The short panel goes first, so that the last one ends at the column of ones.
+  for (Index end = (count - 1) % panel + 1; end <= count; end += panel) {
+    const Range cols{max<Index>(end - panel, 0), end};
+    device_.gather({features_.dense.col_range(cols), tile.rows,
+                    model_.standardizer.from(cols.begin, model_.real),
+                    whole.a.col_range({0, cols.size()})});
+    const Index ones = end == count && model_.bias;
+    Matmul part = whole;
+    part.a = whole.a.col_range({0, cols.size() + ones});
+    part.b = whole.b.row_range({cols.begin, end + ones});
+    part.accumulate = cols.begin > 0;
+    if (end < count) {
+      part.activation = Activation::identity;
+      part.upcoming = {features_.dense.col_range({end, end + panel}), tile.rows};
+    } else {
+      part.upcoming = {features_.dense.col_range({0, panel}), tile.next};
+    }
+    device_.matmul(part);
+  }
+}
+
+template <class Learn>
+void Backprop::backward(const Batch& tile, const Learn& learn) const {
+  const auto delta = [&](Index layer) { return deltas_[layer].row_range({0, tile.rows.count}); };
+  for (Index layer = model_.layers - 1; layer > 0; --layer) {
+    const Matrix weights =
+        model_.block(model_.parameters, layer).row_range({0, model_.widths[layer]});
+    const Matrix earlier = delta(layer - 1);
+    const bool is_term = is_split(layer + 1);
+    device_.matmul({.a = delta(layer),
+                    .b = weights.transposed(),
+                    .c = is_term ? shard_->term(earlier) : earlier,
+                    .activation = model_.activation,
+                    .saved = without_ones(input(layer, earlier.rows)),
+                    .saved_scale = tile.step ? 1 - model_.dropout : 1,
+                    .tf32 = model_.tf32});
+    learn(layer, delta(layer));
+    if (is_term) shard_->add_up(earlier);
+    drop(tile, layer - 1, earlier);  // the same draw as on the way forward
+  }
+  learn(0, delta(0));
+}
+
+void Backprop::weight_gradient(const Batch& tile, Index layer, Range inputs, Matrix delta,
+                               Matrix result, bool accumulate) const {
+  if (!inputs_[layer]) {
+    return device_.sparse_backward({features_.sparse, tile.rows, model_.standardizer, result, delta,
+                                    Activation::identity, accumulate});
+  }
+  device_.matmul({.a = input(layer, delta.rows).col_range(inputs).transposed(),
+                  .b = delta,
+                  .c = result,
+                  .accumulate = accumulate,
+                  .tf32 = model_.tf32,
+                  .skips_zeros = true});
+}
+
+bool Backprop::is_split(Index level) const { return shard_ && shard_->is_split(level); }
+
+void Backprop::drop(const Batch& tile, Index layer, Matrix values) const {
+  if (!tile.step || model_.dropout == 0) return;
+  const Index first_unit = shard_ ? shard_->first_unit(layer + 1) : 0;
+  device_.dropout({values, model_.dropout, tile.step, layer, tile.first_row, first_unit});
+}
+
+}  // namespace fastlin

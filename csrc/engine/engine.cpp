@@ -1,0 +1,155 @@
+#include "engine/engine.hpp"
+
+#include "core/random.hpp"
+#include "cpu/threads.hpp"
+#include "engine/backprop.hpp"
+#include "engine/sharded_descent.hpp"
+#include "engine/step.hpp"
+
+namespace fastlin {
+namespace {
+
+using Goal = Pass::Goal;
+
+// Of the parts of the engine's memory, from its start: what a GPU prefers.
+constexpr Index kAlignment = 256;
+
+using Ones = Backprop::Ones;  // the first part
+
+// The general form of a pass. Each lane takes its share of every batch through the network, into a
+// gradient and loss sums of its own; the lanes then add up and apply a share of the parameters
+// each.
+class LayeredPass {
+ public:
+  LayeredPass(Device& device, const Pass& pass, const Tiling& tiling)
+      : device_(device),
+        pass_(pass),
+        model_(pass.model),
+        rows_(pass.examples.rows),
+        tiling_(tiling) {
+    const bool descends = pass.goal == Goal::descend;
+    sum_count_ =
+        pass.goal == Goal::predict ? 0 : model_.terms() * (descends ? pass.step_count() : 1);
+    const bool own_gradient = descends || (pass.gradient && tiling_.lanes > 1);
+    const auto aligned = [](Index bytes) { return round_up(bytes, kAlignment); };
+    sums_at_ = aligned(own_gradient ? model_.parameter_count() * size_of(model_.real) : 0);
+    tiles_at_ = sums_at_ + aligned(tiling_.lanes > 1 ? sum_count_ * sizeof(double) : 0);
+    lane_bytes_ = tiles_at_ + aligned(Backprop::bytes_needed(pass, tiling_));
+  }
+
+  Index bytes_needed() const { return kAlignment + tiling_.lanes * lane_bytes_; }
+
+  void run(char* memory) {
+    memory_ = memory;
+    const void* one = reinterpret_cast<const Ones*>(memory)->of(model_.real);
+
+    const auto body = [&](const Lane& lane) {
+      const Backprop backprop(device_, pass_, tiling_, of(lane.index) + tiles_at_, one);
+      if (pass_.goal == Goal::predict) {
+        const Range mine = lane.share(rows_.count);
+        return backprop.predict(rows_.part(mine), pass_.outputs.row_range(mine));
+      }
+      if (lane.index > 0) device_.zero(sums(lane.index), sum_count_ * sizeof(double));
+      if (pass_.goal == Goal::descend) {
+        descend(lane, backprop);
+      } else {
+        evaluate(lane, backprop);
+      }
+      for (int other = 1; lane.index == 0 && other < lane.count; ++other) {
+        device_.convert({Matrix::packed(sums(other), DType::float64, 1, sum_count_),
+                         Matrix::packed(sums(0), DType::float64, 1, sum_count_), true});
+      }
+    };
+    if (tiling_.lanes > 1 || !device_.is_host()) return device_.parallel(tiling_.lanes, body);
+    const double work =
+        multiply_adds_per_row(model_, pass_.examples.features) * double(tiling_.tile_rows);
+    const double update = pass_.goal == Goal::descend ? double(model_.parameter_count()) : 0;
+    cpu::keep_team(work / 16 + update / 2, [&] { body(Lane{}); });
+  }
+
+ private:
+  char* of(int lane) const { return memory_ + kAlignment + lane * lane_bytes_; }
+  double* sums(int lane) const {
+    return lane == 0 ? pass_.loss_sums : reinterpret_cast<double*>(of(lane) + sums_at_);
+  }
+  char* gradient(int lane) const {
+    if (pass_.goal == Goal::descend || (pass_.gradient && lane > 0)) return of(lane);
+    return static_cast<char*>(pass_.gradient);
+  }
+
+  // Adds the other lanes' gradients to `part` of lane `owner`'s.
+  void collect(const Matrix& part, int owner, int lanes) const {
+    const Matrix total = Matrix::packed(part.data, part.dtype, 1, part.size());
+    const Index offset = static_cast<char*>(part.data) - gradient(owner);
+    for (int other = 0; other < lanes; ++other) {
+      if (other == owner) continue;
+      device_.convert(
+          {Matrix::packed(gradient(other) + offset, part.dtype, 1, part.size()), total, true});
+    }
+  }
+
+  void evaluate(const Lane& lane, const Backprop& backprop) const {
+    const Range mine = lane.share(rows_.count);
+    backprop.differentiate(
+        {rows_.part(mine), pass_.steps, pass_.first_row + mine.begin, pass_.loss_scale},
+        sums(lane.index), gradient(lane.index));
+    lane.wait();
+    if (!pass_.gradient) return;
+    const Matrix whole = Matrix::packed(pass_.gradient, model_.real, model_.parameter_count());
+    collect(whole.row_range(lane.share(whole.rows, 16)), 0, lane.count);
+  }
+
+  void descend(const Lane& lane, const Backprop& backprop) const {
+    const auto blocks = update_blocks(model_, pass_.optimizer, gradient(lane.index), lane);
+    for (Index step = 0; step < pass_.step_count(); ++step) {
+      backprop.differentiate(Backprop::Batch::of(pass_, step, lane),
+                             sums(lane.index) + step * model_.terms(), gradient(lane.index));
+      lane.wait();
+      for (const UpdateBlock& block : blocks) collect(block.gradient, lane.index, lane.count);
+      take_step(device_, pass_.optimizer, blocks, pass_.steps + step);
+      lane.wait();
+    }
+  }
+
+  Device& device_;
+  const Pass& pass_;
+  const Model& model_;
+  Selection rows_;
+  Tiling tiling_;
+  Index sum_count_, sums_at_, tiles_at_, lane_bytes_;
+  char* memory_ = nullptr;
+};
+
+// Tells apart the runs of steps that one trainer can ask for.
+std::uint64_t replay_key(const Pass& pass) {
+  const auto& [features, targets, rows] = pass.examples;
+  std::uint64_t key = random_bits(rows.first, rows.count);
+  for (const void* address : std::initializer_list<const void*>{
+           rows.order, features.dense.data, features.sparse.values, features.sparse.offsets,
+           targets.labels.data, targets.values.data, targets.weights.data}) {
+    key = random_bits(key, reinterpret_cast<std::uintptr_t>(address));
+  }
+  return random_bits(random_bits(key, features.rows()), features.sparse.nonzeros);
+}
+
+}  // namespace
+
+void Engine::run(const Pass& pass) {
+  if (pass.examples.rows.count == 0 || device_.fused(pass)) return;
+
+  const Tiling tiling = device_.tiling(pass);
+  if (tiling.sharded) return descend_in_shards(device_, pass, tiling);
+
+  LayeredPass layered(device_, pass, tiling);
+  if (memory_.reserve(device_, layered.bytes_needed(), 1)) {
+    replayer_.reset();
+    const Ones ones;
+    device_.upload(memory_.data(), &ones, sizeof(ones));
+  }
+  const auto work = [&] { layered.run(memory_.data<char>()); };
+  if (pass.goal != Goal::descend) return work();
+  if (!replayer_) replayer_ = device_.replayer();
+  replayer_->run(replay_key(pass), work);
+}
+
+}  // namespace fastlin

@@ -1,0 +1,87 @@
+#include "engine/shard.hpp"
+
+#include <utility>
+
+#include "core/dispatch.hpp"
+
+namespace fastlin {
+
+Shard::Shard(Device& device, const Pass& whole, const Tiling& tiling, const Lane& lane,
+             Terms* terms)
+    : device_(device),
+      whole_(whole),
+      lane_(lane),
+      split_(tiling.split_levels),
+      terms_(terms),
+      pass_(whole) {
+  Model& model = pass_.model;
+  Index widest_sum = 0;
+  for (Index level = 0; level <= model.layers; ++level) {
+    widths_.push_back(units(level).size());
+    if (level > 0 && (is_split(level - 1) || is_split(level + 1)))
+      widest_sum = max(widest_sum, widths_.back());
+  }
+  model.widths = widths_.data();
+  Matrix& x = pass_.examples.features.dense;
+  x = x.col_range(units(0));
+
+  with_float(model.real, [&]<class T>() {
+    model.standardizer = model.standardizer.from(first_unit(0), model.real);
+    for (void** flat : {&model.parameters, &pass_.optimizer.first, &pass_.optimizer.second}) {
+      if (*flat) *flat = scratch_.take<T>(model.parameter_count());
+    }
+    for (void*& place : terms[lane.index].places)
+      place = scratch_.take<T>(split_ ? tiling.tile_rows * widest_sum : model.parameter_count());
+  });
+  if (lane.index > 0) pass_.loss_sums = scratch_.zeros<double>(pass_.step_count() * model.terms());
+  terms[lane.index].loss_sums = pass_.loss_sums;
+  exchange(false);
+}
+
+Range Shard::units(Index level) const {
+  const Index width = whole_.model.widths[level];
+  return is_split(level) ? lane_.share(width, Tiling::kUnitGrain) : Range{0, width};
+}
+
+Matrix Shard::term_of(int lane, const Matrix& total) const {
+  return Matrix::packed(terms_[lane].places[side_], total.dtype, total.rows, total.cols);
+}
+
+void Shard::add_up(const Matrix& total) {
+  lane_.wait();
+  for (int lane = 0; lane < lane_.count; ++lane)
+    device_.convert({term_of(lane, total), total, lane > 0});
+  side_ ^= 1;
+}
+
+void Shard::finish() {
+  exchange(true);
+  const Index sums = pass_.step_count() * pass_.model.terms();
+  for (int lane = 1; !split_ && lane_.index == 0 && lane < lane_.count; ++lane) {
+    for (Index i = 0; i < sums; ++i) pass_.loss_sums[i] += terms_[lane].loss_sums[i];
+  }
+  lane_.wait();  // the others may still be reading this lane's terms
+}
+
+void Shard::exchange(bool gives) {
+  const Model &whole = whole_.model, &own = pass_.model;
+  for (const auto& [shared_flat, own_flat] : {std::pair{whole.parameters, own.parameters},
+                                              {whole_.optimizer.first, pass_.optimizer.first},
+                                              {whole_.optimizer.second, pass_.optimizer.second}}) {
+    for (Index layer = 0; shared_flat && layer < whole.layers; ++layer) {
+      const Matrix shared = whole.block(shared_flat, layer).col_range(units(layer + 1));
+      const Matrix mine = own.block(own_flat, layer);
+      // What every lane repeats, the first gives back.
+      const auto copy = [&](Range rows, Index own_first, bool is_repeated) {
+        const Matrix part = mine.row_range({own_first, own_first + rows.size()});
+        if (!gives) return device_.convert({shared.row_range(rows), part});
+        if (!is_repeated || lane_.index == 0) device_.convert({part, shared.row_range(rows)});
+      };
+      const Index inputs = whole.widths[layer];
+      copy(units(layer), 0, !is_split(layer) && !is_split(layer + 1));
+      if (whole.bias) copy({inputs, inputs + 1}, widths_[layer], !is_split(layer + 1));
+    }
+  }
+}
+
+}  // namespace fastlin

@@ -1,0 +1,70 @@
+#include "engine/sharded_descent.hpp"
+
+#include "cpu/threads.hpp"
+#include "engine/backprop.hpp"
+#include "engine/shard.hpp"
+#include "engine/step.hpp"
+
+namespace fastlin {
+namespace {
+
+// One lane's steps, in memory of its own.
+class LaneDescent {
+ public:
+  LaneDescent(Device& host, const Pass& pass, const Tiling& tiling, Shard* shard)
+      : host_(host),
+        pass_(pass),
+        model_(pass.model),
+        shard_(shard),
+        backprop_(host, pass, tiling, scratch_.take<char>(Backprop::bytes_needed(pass, tiling)),
+                  ones_.of(model_.real), shard),
+        gradient_(scratch_.take<char>(model_.parameter_count() * size_of(model_.real))) {}
+
+  void take_all_rows() {
+    for (Index step = 0; step < pass_.step_count(); ++step) {
+      backprop_.descend(Backprop::Batch::of(pass_, step, Lane{}), sums(step), gradient_);
+    }
+  }
+
+  // Every lane adds up all the gradients and takes the same step, which needs only one barrier.
+  void take_share_of_rows(const Lane& lane) {
+    const Matrix total = Matrix::packed(gradient_, model_.real, 1, model_.parameter_count());
+    const auto blocks = update_blocks(model_, pass_.optimizer, gradient_, Lane{});
+    for (Index step = 0; step < pass_.step_count(); ++step) {
+      backprop_.differentiate(Backprop::Batch::of(pass_, step, lane), sums(step),
+                              shard_->term(total).data);
+      shard_->add_up(total);
+      take_step(host_, pass_.optimizer, blocks, pass_.steps + step);
+    }
+  }
+
+ private:
+  double* sums(Index step) const { return pass_.loss_sums + step * model_.terms(); }
+
+  Device& host_;
+  const Pass& pass_;
+  const Model& model_;
+  Shard* const shard_;
+  const Backprop::Ones ones_;
+  cpu::Scratch scratch_;
+  const Backprop backprop_;
+  void* const gradient_;
+};
+
+}  // namespace
+
+void descend_in_shards(Device& host, const Pass& pass, const Tiling& tiling) {
+  if (tiling.lanes == 1) {
+    return cpu::keep_team(0, [&] { LaneDescent(host, pass, tiling, nullptr).take_all_rows(); });
+  }
+  cpu::Scratch scratch;
+  auto* terms = scratch.take<Shard::Terms>(tiling.lanes);
+  host.parallel(tiling.lanes, [&](const Lane& lane) {
+    Shard shard(host, pass, tiling, lane, terms);
+    LaneDescent descent(host, shard.pass(), tiling, &shard);
+    tiling.split_levels ? descent.take_all_rows() : descent.take_share_of_rows(lane);
+    shard.finish();
+  });
+}
+
+}  // namespace fastlin

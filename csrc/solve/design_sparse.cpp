@@ -1,0 +1,209 @@
+// Sparse rows are always on the host, and these sums cost little, so they stay there, in float64.
+// A row of [A Y] is its entries e, less the offset u that all rows share.
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "core/dispatch.hpp"
+#include "cpu/host.hpp"
+#include "cpu/sparse_rows.hpp"
+#include "cpu/threads.hpp"
+#include "solve/design.hpp"
+#include "solve/vectors.hpp"
+
+namespace fastlin {
+namespace {
+
+using Values = std::vector<double>;
+
+double value_at(const Matrix& matrix, Index row, Index col = 0) {
+  return with_float(matrix.dtype, [&]<class T>() -> double { return *matrix.at<T>(row, col); });
+}
+
+Values widened(const void* from, DType dtype, Index count) {
+  return with_float(dtype, [&]<class T>() {
+    return Values(static_cast<const T*>(from), static_cast<const T*>(from) + count);
+  });
+}
+
+void store(const Values& values, const Matrix& to) {
+  with_float(to.dtype, [&]<class T>() { std::ranges::copy(values, to.at<T>()); });
+}
+
+class SparseDesign final : public Design {
+ public:
+  SparseDesign(Dataset& data, const Settings& settings)
+      : Design(data, settings),
+        shift_(widened(settings.standardizer.shift, real_, features_ + targets_)),
+        scale_(widened(settings.standardizer.scale, real_, features_ + targets_)) {}
+
+  // Σ w (e - u)(e - u)ᵀ = Σ w e eᵀ - u mᵀ - (m - u Σ w) uᵀ, where m = Σ w e.
+  void gram(const Sample& sample, const Matrix& result, double* squares, Poll poll) override {
+    const Index n = cols();
+    Values sums(inputs() * n), m(n);
+    std::fill_n(squares, targets_, 0);
+    double total = 0;
+    const Reader reader(*this);
+    const Csr& x = data_.features().sparse;
+    const double entries = double(x.nonzeros) / max<Index>(x.rows, 1) + 2;
+    const Index size = max<Index>(Index(1e8 / (entries * (entries + targets_))), 16);
+    for (Index begin = 0; begin < sample.rows.count; begin += size) {
+      const Selection window = sample.rows.window(begin, size);
+      // Each lane owns some rows of the sums. That pays only if rows are long.
+      const int threads = entries < 32 ? 1 : cpu::threads_for(window.count * entries * entries);
+      cpu::run_team(threads, [&](const Lane& lane) {
+        reader.for_each(window, [&](Index i, const Entries& row) {
+          const double weight = weight_of(sample, begin + i);
+          if (lane.index == 0) total += weight;
+          for (const auto [j, value] : row) {
+            if (lane.count > 1 && j / 8 % lane.count != lane.index) continue;
+            const double weighted = weight * value;
+            m[j] += weighted;
+            if (j >= inputs()) {
+              squares[j - inputs()] += weighted * value;
+              continue;
+            }
+            double* sums_j = &sums[j * n];
+            for (const auto [k, other] : row) sums_j[k] += weighted * other;
+          }
+        });
+      });
+      poll();
+    }
+    const Values& u = reader.offset;
+    for (Index j = 0; j < inputs(); ++j) {
+      add_scaled(&sums[j * n], -u[j], m.data(), n);
+      add_scaled(&sums[j * n], total * u[j] - m[j], u.data(), n);
+    }
+    store(sums, result);
+  }
+
+  void product(const Sample& sample, const Matrix& v, const Matrix& cross, const Matrix& square,
+               Poll poll) override {
+    const Index width = v.cols;
+    Values squares(width * width);
+    multiply(sample, v, false, cross, poll, [&](double weight, const Values& p) {
+      for (Index k = 0; k < width; ++k)
+        add_scaled(&squares[k * width], weight * p[k], p.data(), width);
+    });
+    store(squares, square);
+  }
+
+  void residuals(const Sample& sample, const Matrix& v, const Matrix& cross, double* squares,
+                 Poll poll) override {
+    std::fill_n(squares, targets_, 0);
+    multiply(sample, v, true, cross, poll, [&](double weight, const Values& r) {
+      for (Index k = 0; k < targets_; ++k) squares[k] += weight * r[k] * r[k];
+    });
+  }
+
+  void expand(Selection rows, const Matrix& result, Poll poll) override {
+    const Reader reader(*this);
+    Values values(cols());
+    reader.for_each(rows, [&](Index i, const Entries& row) {
+      std::ranges::transform(reader.offset, values.begin(), std::negate{});
+      for (const auto [j, value] : row) values[j] += value;
+      store(values, result.row_range({i, i + 1}));
+      poll();
+    });
+  }
+
+  void squared_norms(Selection rows, const Matrix& result, Poll) override {
+    const Reader reader(*this);
+    const Values& u = reader.offset;
+    Values norms(rows.count, dot(u.data(), u.data(), features_));
+    reader.for_each(rows, [&](Index i, const Entries& row) {
+      for (const auto [j, value] : row) norms[i] += value * (value - 2 * u[j]);
+    });
+    store(norms, result);
+  }
+
+ private:
+  struct Entry {
+    Index column;
+    double value;
+  };
+  using Entries = std::vector<Entry>;
+
+  // Lives within one call, since its memory is the calling thread's.
+  struct Reader {
+    explicit Reader(const SparseDesign& design)
+        : design(design),
+          x(design.data_.features().sparse, design.data_.real(),
+            {design.shift_.data(), design.scale_.data()}, scratch),
+          offset(design.cols()) {
+      if (x.offset()) std::copy_n(x.offset(), design.features_, offset.begin());
+    }
+
+    // Calls body(position within `rows`, the row's entries).
+    template <class Body>
+    void for_each(Selection rows, const Body& body) const {
+      constexpr Index kTileRows = 128;
+      const Index first_target = design.cols() - design.targets_;
+      Entries row;
+      for (Index begin = 0; begin < rows.count; begin += kTileRows) {
+        cpu::Scratch staged;
+        const auto tile = x.stage(rows.window(begin, kTileRows), staged);
+        for (Index i = 0; i < tile.rows; ++i) {
+          row.clear();
+          for (Index e = tile.starts[i]; e < tile.starts[i + 1]; ++e)
+            row.push_back({tile.columns[e], tile.values[e]});
+          if (design.ones_) row.push_back({design.features_, 1});
+          for (Index t = 0; t < design.targets_; ++t) {
+            const double y = value_at(design.data_.targets().values, rows[begin + i], t);
+            const Index at = design.features_ + t;
+            row.push_back({first_target + t, (y - design.shift_[at]) * design.scale_[at]});
+          }
+          body(begin + i, row);
+        }
+      }
+    }
+
+    const SparseDesign& design;
+    cpu::Scratch scratch;
+    cpu::SparseRows<double> x;
+    Values offset;
+  };
+
+  // cross = AᵀWP, where P = A·V, less Y if asked. Calls visit(weight, row of P) for each row.
+  template <class Visit>
+  void multiply(const Sample& sample, const Matrix& v, bool less_targets, const Matrix& cross,
+                Poll poll, const Visit& visit) const {
+    const Index width = v.cols;
+    const Values factors = widened(v.data, real_, v.size());
+    Values crosses(v.size()), common(width), totals(width), p(width);
+    const Reader reader(*this);
+    const Values& u = reader.offset;
+    for (Index j = 0; j < features_; ++j)
+      add_scaled(common.data(), -u[j], &factors[j * width], width);
+    reader.for_each(sample.rows, [&](Index i, const Entries& row) {
+      const double weight = weight_of(sample, i);
+      const auto a = std::span(row).first(row.size() - targets_);
+      p = common;
+      for (const auto [j, value] : a) add_scaled(p.data(), value, &factors[j * width], width);
+      for (Index k = 0; less_targets && k < width; ++k) p[k] -= row[a.size() + k].value;
+      for (const auto [j, value] : a)
+        add_scaled(&crosses[j * width], weight * value, p.data(), width);
+      add_scaled(totals.data(), weight, p.data(), width);
+      visit(weight, p);
+      if (i % 256 == 0) poll();
+    });
+    for (Index j = 0; j < features_; ++j)
+      add_scaled(&crosses[j * width], -u[j], totals.data(), width);
+    store(crosses, cross);
+  }
+
+  static double weight_of(const Sample& sample, Index i) {
+    return sample.weights ? value_at(sample.weights, i) : 1;
+  }
+
+  Values shift_, scale_;
+};
+
+}  // namespace
+
+std::unique_ptr<Design> Design::sparse(Dataset& data, const Settings& settings) {
+  return std::make_unique<SparseDesign>(data, settings);
+}
+
+}  // namespace fastlin

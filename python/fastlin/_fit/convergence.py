@@ -1,0 +1,62 @@
+"""Telling when a linear model's automatic epochs ran out before it converged.
+
+The proof is a much better set of weights, so there are no false alarms. A few preconditioned
+L-BFGS iterations look for one, on few enough rows to cost little beside the fit.
+"""
+
+import numpy as np
+
+from .. import _core
+from .._solve import column_statistics, minimize, sample_rows
+from .._inputs.arrays import Array
+from .problem import Problem
+
+_ITERATIONS = 3
+_ROWS_PER_EPOCH = 0.01  # the share of the rows that is searched on, for each epoch that was run
+
+# A fit is unconverged if its objective could still fall by a share of its final value, and by one
+# of an untrained model's. Untuned descent is only meant to come within two points of the best.
+_OF_FINAL = 0.05
+_OF_UNTRAINED, _OF_UNTRAINED_IF_UNTUNED = 1e-4, 0.02
+
+
+def provably_unconverged(
+    problem: Problem, parameters: Array, l2: float, l1: float, epochs: int
+) -> bool:
+    group, network = problem.group, problem.network()
+    data, statistics = problem.data, problem.statistics
+    if (share := epochs * _ROWS_PER_EPOCH) < 0.5:
+        training = problem.training
+        if (rows := sample_rows(training.rows, share)[0]) is not None:
+            subset = rows if training.subset is None else training.subset[rows]
+            data = problem.dataset(training._replace(subset=subset).for_device(problem.device))
+        statistics = column_statistics(data, ranks=group.ranks)
+    if not statistics.weight:
+        return False
+
+    def objective(at: Array, data: _core.Dataset, weight: float) -> float:
+        network.write(at)
+        [(weights, _)] = problem.architecture.split(at.astype(np.float64))
+        loss = group.sum(network.evaluate(data)).sum() * problem.output_scale / weight
+        return float(loss + l2 / 2 * np.square(weights).sum() + l1 * abs(weights).sum())
+
+    untrained = objective(np.zeros_like(parameters), data, statistics.weight)
+    final = objective(parameters, data, statistics.weight)
+    better = minimize(
+        network,
+        data,
+        statistics,
+        loss_scale=problem.output_scale / statistics.weight,
+        l2=l2,
+        l1=l1,
+        max_iter=_ITERATIONS,
+        ranks=group.ranks,
+    ).parameters
+    untuned = isinstance(getattr(problem.solver, "lr", None), str) and problem.architecture.bias
+    of_untrained = _OF_UNTRAINED_IF_UNTUNED if untuned else _OF_UNTRAINED
+    much = max(_OF_FINAL * final, of_untrained * untrained)
+    if not final - objective(better, data, statistics.weight) > much:
+        return False
+    # The search may only have fitted its sample.
+    whole = problem.data, problem.weight
+    return objective(parameters, *whole) - objective(better, *whole) > much

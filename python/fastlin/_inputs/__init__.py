@@ -1,0 +1,1 @@
+"""What users pass, checked and described: arrays, frames, targets and ranks."""
