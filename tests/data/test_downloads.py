@@ -9,11 +9,12 @@ from concurrent.futures import ProcessPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import pooch  # noqa: F401 (imported within a test, its logger would keep that test's stderr)
 import pytest
 
 import fastlin as fl
 from data_files import small_cifar, small_mnist, tar_gz
-from fastlin.data import _cifar, _mnist
+from fastlin.data import _cifar, _mnist, _sources
 from fastlin.data._sources import Download, fetch
 
 MNIST_FILES, MNIST_SPLITS = small_mnist()
@@ -27,6 +28,12 @@ PUBLISHED = {
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        if self.server.fault in ("busy", "silent") and len(self.server.requests) < 3:
+            if self.server.fault == "busy":
+                self.send_error(503)
+            else:
+                self.rfile.read()  # until the client gives up
+            return
         if (content := PUBLISHED.get(self.path[1:])) is None:
             self.send_error(404)
             return
@@ -48,6 +55,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     """Serves both data sets, and points their loaders at itself."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(_sources, "_PAUSES", [0] * len(_sources._PAUSES))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.fault, server.halfway = [], None, lambda: None
         server.url = f"http://127.0.0.1:{server.server_port}"
@@ -105,6 +113,14 @@ def test_the_next_mirror_is_tried(server, tmp_path, monkeypatch):
     monkeypatch.setattr(_cifar, "CIFAR10", served(_cifar.CIFAR10, f"{server.url}/gone", server.url))
     np.testing.assert_equal(fl.data.load_cifar10(tmp_path), CIFAR_SPLITS)
     assert server.requests == ["/gone/cifar-10-binary.tar.gz", "/cifar-10-binary.tar.gz"]
+
+
+@pytest.mark.parametrize("fault", ["busy", "silent"])
+def test_a_server_that_fails_for_a_while_is_asked_again(server, tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(_sources, "_TIME_LIMIT", 0.5)
+    server.fault = fault
+    np.testing.assert_equal(fl.data.load_cifar10(tmp_path), CIFAR_SPLITS)
+    assert len(server.requests) == 3
 
 
 def test_download_false_asks_for_nothing(server, tmp_path):

@@ -1,8 +1,9 @@
 import re
+import struct
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from fastlin.data import load_image_folder, read_image
 
@@ -50,6 +51,27 @@ def test_exif_rotation_comes_before_resizing(tmp_path, name):
     assert read_image(path, mode="L").shape == (320, 160)
     upright = read_image(path, size=(8, 4), mode="L") > 127
     np.testing.assert_array_equal(upright, np.rot90(stored[::40, ::40], -1) > 0)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_a_mistyped_exif_tag_does_not_matter(tmp_path, name, orientation):
+    tags = struct.pack("<HHIH2x", ExifTags.Base.Orientation, 3, 1, orientation)
+    tags += struct.pack("<HHI4s", ExifTags.Base.XResolution, 2, 3, b"72")  # text for a ratio
+    mistyped = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    clean = Image.Exif()
+    clean[ExifTags.Base.Orientation] = orientation
+    with Image.open(save(tmp_path / name, PIXELS, exif=clean)) as image:
+        expected = np.asarray(ImageOps.exif_transpose(image))
+    save(tmp_path / "set" / "cat" / name, PIXELS, exif=mistyped)
+    np.testing.assert_array_equal(load_image_folder(tmp_path / "set")[0], [expected])
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_unreadable_exif_is_ignored(tmp_path, name):
+    expected = read_image(save(tmp_path / name, PIXELS))
+    found = read_image(save(tmp_path / name, PIXELS, exif=b"Exif\0\0not a TIFF header"))
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_a_large_jpeg_shrinks_as_its_full_decoding_would(tmp_path):

@@ -1,13 +1,14 @@
 """Image files, as the pixels that a viewer would show."""
 
 import operator
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from fastlin.data._files import StrPath
 
@@ -19,6 +20,15 @@ _HEIF_SUFFIXES = {".heic", ".heif"}
 _SUFFIXES = _HEIF_SUFFIXES | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".apng", ".gif", ".webp", ".avif"),
     *(".bmp", ".tga", ".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm"),
+}
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
 
 
@@ -115,8 +125,7 @@ def decode(path: StrPath, *, enough: int | None) -> Image.Image:
             if enough is not None:
                 image.draft(None, (enough, enough))
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_eight_bits(image)
+            return _to_eight_bits(_upright(image))
         except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
             reason = str(error)
             if isinstance(error, UnidentifiedImageError):
@@ -129,6 +138,15 @@ def decode(path: StrPath, *, enough: int | None) -> Image.Image:
 def flatten(image: Image.Image, backdrop: str | tuple[int, ...]) -> Image.Image:
     """Lay an RGBA image on a plain backdrop, which drops whatever hides under alpha 0."""
     return Image.alpha_composite(Image.new("RGBA", image.size, backdrop), image)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails if one is mistyped."""
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, struct.error):  # viewers ignore EXIF that they cannot read
+        return image
+    return image if turn is None else image.transpose(turn)
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

@@ -45,7 +45,10 @@ MNIST = Source(
     other_folders=("MNIST/raw", "MNIST", "raw"),
     files=_FILES,
     downloads=_downloads(
-        ["https://ossci-datasets.s3.amazonaws.com/mnist/"],
+        [
+            "https://ossci-datasets.s3.amazonaws.com/mnist/",
+            "https://storage.googleapis.com/cvdf-datasets/mnist/",
+        ],
         [
             "sha256:3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
             "sha256:440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",

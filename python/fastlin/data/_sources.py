@@ -2,13 +2,17 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
+import platformdirs
 
 from fastlin.data._files import File, StrPath, read_archive, read_file
+
+_PAUSES = (0, 1, 4)  # seconds before each round of the mirrors
+_TIME_LIMIT = 20  # seconds for which a server may stay silent
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Source:
 def fetch(source: Source, root: StrPath | None, *, download: bool) -> list[File]:
     """Return the content of `source.files`. Only a download writes anything under `root`."""
     if root is None:
-        root = os.environ.get("FASTLIN_DATA") or pooch.os_cache("fastlin")
+        root = os.environ.get("FASTLIN_DATA") or platformdirs.user_cache_dir("fastlin")
     root = Path(root).expanduser()
     home = root / source.folder
 
@@ -101,11 +105,20 @@ def _install(source: Source, folder: Path) -> list[File]:
 
 
 def _download(published: Download, path: Path) -> None:
-    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16)
-    for url in published.urls:
-        try:
-            pooch.retrieve(url, published.checksum, path.name, path.parent, downloader=downloader)
-            return
-        except (OSError, ValueError):  # a failed request or a wrong checksum
-            if url == published.urls[-1]:
-                raise
+    import pooch  # slow to import, and most loads find their files on disk
+
+    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=_TIME_LIMIT)
+    failures = {}
+    for pause in _PAUSES:
+        time.sleep(pause)
+        for url in published.urls:
+            try:
+                pooch.retrieve(
+                    url, published.checksum, path.name, path.parent, downloader=downloader
+                )
+                return
+            except (OSError, ValueError) as error:  # a failed request or a wrong checksum
+                failures[url] = str(error)
+                if (response := getattr(error, "response", None)) is not None:
+                    response.close()  # pooch leaves the connection open
+    raise OSError("".join(f"\n  {url}: {error}" for url, error in failures.items()))
