@@ -1,6 +1,14 @@
+import datetime
+import enum
 import json
 import signal
+import subprocess
+import sys
+import uuid
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -75,6 +83,137 @@ def test_the_first_format_still_loads():
     assert model.partial_fit(rows, ["cat", "dog"]).n_iter_ == 21
 
 
+@pytest.mark.parametrize(
+    "file", sorted(VERSION_1.with_suffix("").glob("*.safetensors")), ids=lambda file: file.stem
+)
+def test_a_file_from_0_1_0_predicts_and_resumes_as_it_did(file, path):
+    """recorded.npz holds what fastlin 0.1.0 gave before and after `partial_fit(X, y)`."""
+    with np.load(file.with_name("recorded.npz")) as recorded:
+        X, y, before, predicted, after = (
+            recorded[f"{file.stem}.{part}"]
+            for part in ("X", "y", "outputs", "predicted", "resumed")
+        )
+    close = {"rtol": 1e-9} if X.dtype == np.float64 else {"rtol": 1e-4, "atol": 1e-5}
+    fl.load(file).save(path)
+    for model in (fl.load(file), fl.load(path)):
+        assert_allclose(outputs(model, X), before, **close)
+        if hasattr(model, "classes_"):
+            assert_array_equal(model.predict(X), predicted, strict=True)
+        assert_allclose(outputs(model.partial_fit(X, y), X), after, **close)
+
+
+def test_a_change_to_a_byte_anywhere_is_refused(path):
+    X, y = problem(fl.LogisticRegression, rows=30)
+    model = quick(fl.LogisticRegression).fit(X, y)
+    model.save(path)
+    content = path.read_bytes()
+    for at in range(0, len(content), 7):
+        path.write_bytes(content[:at] + bytes([content[at] ^ 3]) + content[at + 1 :])
+        with pytest.raises(ValueError, match=r"damaged|not a fastlin model"):
+            fl.load(path)
+
+
+PARIS = ZoneInfo("Europe/Paris")
+LABELS = {
+    "date": lambda pd, n: datetime.date(2020, 1, 1 + n),
+    "datetime": lambda pd, n: datetime.datetime(2020, 1 + 3 * n, 1, 2, 3, 4, 5),
+    "zoned datetime": lambda pd, n: datetime.datetime(2020, 1 + 3 * n, 1, tzinfo=PARIS),
+    "time": lambda pd, n: datetime.time(n, 30),
+    "timedelta": lambda pd, n: datetime.timedelta(days=-n, microseconds=1),
+    "decimal": lambda pd, n: Decimal(n) / 10,
+    "fraction": lambda pd, n: Fraction(n, 3),
+    "bytes": lambda pd, n: bytes([255, n, 0]),
+    "uuid": lambda pd, n: uuid.UUID(int=n),
+    "tuple": lambda pd, n: ("size", n),
+    "interval": lambda pd, n: pd.Interval(n / 2, n / 2 + 0.5),
+    "period": lambda pd, n: pd.Period("2020Q1") + n,
+    "timestamp": lambda pd, n: pd.Timestamp(n, tz=PARIS),
+    "pandas timedelta": lambda pd, n: pd.Timedelta(n),
+    "date interval": lambda pd, n: pd.Interval(pd.Timestamp(0), pd.Timestamp(n + 1), "left"),
+}
+
+
+@pytest.mark.parametrize("kind", LABELS)
+def test_labels_of_a_standard_type_come_back_as_they_were(kind, path):
+    pd, (X, y) = pytest.importorskip("pandas"), problem(fl.LogisticRegression)
+    names = np.fromiter((LABELS[kind](pd, n) for n in range(3)), dtype=object)
+    model = quick(fl.LogisticRegression, class_weight={names[1]: 2}).fit(X, names[y])
+    model.save(path)
+    loaded = fl.load(path)
+    assert repr(loaded.predict(X).tolist()) == repr(model.predict(X).tolist())
+    assert loaded.class_weight == model.class_weight
+    assert loaded.score(X, names[y]) == model.score(X, names[y]) > 0.5
+
+
+@pytest.mark.parametrize(
+    "names", [np.array([b"\xff", b"a", b"b"]), np.arange(3).astype("m8[ns]")], ids=str
+)
+def test_numpy_labels_come_back_as_they_were(names, path):
+    X, y = problem(fl.LogisticRegression)
+    model = quick(fl.LogisticRegression).fit(X, names[y])
+    model.save(path)
+    assert_array_equal(fl.load(path).predict(X), model.predict(X), strict=True)
+
+
+@pytest.mark.parametrize("values", [(3, 1, 2), ("c", "a", "b"), (0.5, 1, 1.5)])
+def test_an_enumeration_comes_back_as_its_values(values, path):
+    X, y = problem(fl.LogisticRegression)
+    pets = list(enum.Enum("Pet", dict(zip(["CAT", "DOG", "EMU"], values, strict=True))))
+    members = [pets[at] for at in y]
+    model = quick(fl.LogisticRegression, class_weight={pets[0]: 2}).fit(X, members)
+    model.save(path)
+    loaded = fl.load(path)
+    assert loaded.predict(X).tolist() == [pet.value for pet in model.predict(X)]
+    assert loaded.score(X, members) == model.score(X, members) > 0.5
+    for each in (model, loaded):
+        each.partial_fit(X, members, classes=pets)
+    assert_array_equal(weights_of(loaded), weights_of(model))
+
+
+def test_a_label_of_an_unknown_type_is_named(path):
+    X, y = problem(fl.LogisticRegression)
+    model = quick(fl.LogisticRegression).fit(X, np.array([object(), object(), object()])[y])
+    with pytest.raises(TypeError, match="cannot hold <object"):
+        model.save(path)
+    assert not list(path.parent.iterdir())
+
+
+@pytest.mark.parametrize("holder", [np.asarray, list])
+def test_the_header_stays_small(holder, path):
+    X = np.random.default_rng(0).normal(size=(4, 10_000))
+    frame = pytest.importorskip("pandas").DataFrame(X).add_prefix("gene ")
+    model = quick(fl.LinearRegression, standardize=(holder(X[0]), holder(abs(X[1]) + 1)))
+    model.set_params(solver__lr=1e-5).fit(frame, X[:, 0]).save(path)
+    assert int.from_bytes(path.read_bytes()[:8], "little") < 4096
+    loaded = fl.load(path)
+    assert_array_equal(loaded.standardize, model.standardize)
+    assert_array_equal(loaded.predict(frame), model.predict(frame))
+
+
+SLOW_SAVE = """
+import os, sys
+from pathlib import Path
+from fastlin._fitted.container import write_container
+os.fsync = lambda file: input("writing\\n")
+write_container(Path(sys.argv[1]), "{}", {})
+"""
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_save_clears_up_after_a_killed_one_and_spares_a_running_one(killed, path):
+    model, other = fl.load(VERSION_1), path.with_name("other")
+    command = [sys.executable, "-c", SLOW_SAVE, other]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as saver:
+        saver.stdout.readline()
+        assert len(list(path.parent.glob("*.part"))) == 1
+        if killed:
+            saver.kill()
+            saver.wait()
+        model.save(path)
+        saver.communicate(b"\n")
+    assert set(path.parent.iterdir()) == ({path} if killed else {path, other})
+
+
 def test_a_file_that_is_cut_short(path):
     content = VERSION_1.read_bytes()
     for size in (0, 5, 100, len(content) - 1):
@@ -95,7 +234,8 @@ def rewrite(path, tensors=(), description=(), **metadata):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": "2"}, "format version 2, which is newer"),
+        ({"format_version": "3"}, "format version 3, which is newer"),
+        ({"format_version": "2"}, "damaged.*checksum"),
         ({"format": "pt"}, "not a fastlin model"),
         ({"tensors": {"parameters": np.zeros(3)}}, "damaged.*parameters"),
         ({"tensors": {"features.scale": np.full(2, np.nan)}}, "damaged.*features.scale"),

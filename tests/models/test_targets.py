@@ -54,6 +54,22 @@ def test_labels_without_an_order():
     assert model.predict(X).tolist() == [pets[at] for at in expected]
 
 
+@pytest.mark.parametrize("holder", [list, tuple])
+def test_members_that_are_text_are_their_values(holder):
+    pets = list(enum.Enum("Pet", {"CAT": "cat", "COW": "cow", "EMU": "emu"}, type=str))
+    y = holder(pets[at] for at in Y)
+    model = quick(fl.LogisticRegression).partial_fit(X, y, classes=holder(pets))
+    assert model.classes_.tolist() == ["cat", "cow", "emu"]
+    assert model.fit(X, y).score(X, y) == quick(fl.LogisticRegression).fit(X, Y).score(X, Y)
+
+
+def test_rows_that_were_one_hot_by_chance_are_scored_as_multilabel():
+    tags = (numbers(X, 3) > 0).astype(int)
+    single = tags.sum(axis=1) == 1
+    model = fl.LogisticRegression().fit(X[single], tags[single])
+    assert model.score(X, tags) == pytest.approx(accuracy_score(tags, model.predict(X)))
+
+
 @pytest.mark.parametrize("dtype", ["str", "category", "object"])
 def test_pandas_labels(dtype):
     y = pytest.importorskip("pandas").Series(NAMES[0][Y], dtype=dtype)

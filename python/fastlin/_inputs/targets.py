@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from enum import Enum
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -40,9 +41,12 @@ def read_target(given: Any, rows: int, name: str = "y") -> Array:
     if given is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
     y = to_numpy(given)
-    if y.dtype.kind == "U" and isinstance(given, (list, tuple)):
-        objects = np.asarray(given, dtype=object)  # among text, NumPy spells a NaN "nan"
-        y = y if all(isinstance(label, str) for label in objects.flat) else objects
+    if y.dtype.kind in "SU" and isinstance(given, Sequence):
+        # Among text, NumPy spells a NaN "nan", and an enumeration's member by its name.
+        objects = np.asarray(given, dtype=object)
+        if not set(map(type, objects.flat)) <= {str, bytes, np.str_, np.bytes_}:
+            y = np.array([_value(label) for label in objects.flat], object).reshape(y.shape)
+            y = y.astype(str) if all(isinstance(label, str) for label in y.flat) else y
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise ValueError(f"{name} must be a vector or a matrix, but its shape is {y.shape}")
     if len(y) != rows:
@@ -73,6 +77,18 @@ def _read_objects(y: Array, name: str) -> Array:
     if all(isinstance(value, (Real, np.bool_)) for value in distinct):
         return np.array(y.tolist()).reshape(y.shape)
     return y
+
+
+def _value(label: Any) -> Any:
+    return label.value if isinstance(label, Enum) else label
+
+
+def plain_labels(labels: Array) -> Array:
+    """With an enumeration's values in place of its members, as a model file holds them."""
+    if labels.dtype != object or not any(isinstance(label, Enum) for label in labels):
+        return labels
+    values = np.fromiter(map(_value, labels), dtype=object)
+    return np.array(values.tolist()) if set(map(type, values)) == {int} else values
 
 
 def _is_missing(value: Any) -> bool:
@@ -149,9 +165,9 @@ def distinct_labels(y: Array) -> Array:
     if y.dtype == object:
         distinct = set(y)
         try:
-            return np.fromiter(sorted(distinct), dtype=object)
+            return np.fromiter(sorted(distinct, key=_value), dtype=object)
         except TypeError as error:
-            if len(set(map(type, distinct))) == 1:  # such as an enumeration, which has no order
+            if len(set(map(type, distinct))) == 1:  # a type that has no order
                 return np.fromiter(sorted(distinct, key=repr), dtype=object)
             raise ValueError(f"Unknown label type: labels must be of one kind ({error})") from None
     if y.dtype.kind == "f" and (fractional := y != np.floor(y)).any():
@@ -214,8 +230,9 @@ def encode_classes(y: Array, coding: Coding, name: str, *, soft: bool) -> Target
     return Targets(values=y)
 
 
-def _class_indices(y: Array, classes: Array, name: str) -> Array:
-    index = {label: at for at, label in enumerate(classes.tolist())}
+def match_classes(y: Array, classes: Array) -> Array:
+    """Each label's place among the classes, or -1. An enumeration's member matches its value."""
+    index = {_value(label): at for at, label in enumerate(classes.tolist())}
     if counted := _as_offsets(y):
         offsets, least, greatest = counted
         table = [index.get(label, -1) for label in range(least, greatest + 1)]
@@ -226,7 +243,14 @@ def _class_indices(y: Array, classes: Array, name: str) -> Array:
         indices = np.searchsorted(classes, y).clip(max=len(classes) - 1)
         indices[classes[indices] != y] = -1
     else:
-        indices = np.fromiter((index.get(label, -1) for label in y.tolist()), np.int32, len(y))
+        labels = y.tolist()
+        places = {label: index.get(_value(label), -1) for label in set(labels)}
+        indices = np.fromiter(map(places.__getitem__, labels), np.int32, len(y))
+    return indices
+
+
+def _class_indices(y: Array, classes: Array, name: str) -> Array:
+    indices = match_classes(y, classes)
     if len(y) and indices.min() < 0:
         row = np.argmin(indices)
         raise ValueError(
@@ -253,7 +277,8 @@ def balanced_factors(totals: Floats) -> Floats:
 
 
 def given_factors(class_weight: Mapping[Any, float], classes: Array) -> Floats:
-    labels = classes.tolist()
+    labels = [_value(label) for label in classes.tolist()]
+    class_weight = {_value(label): factor for label, factor in class_weight.items()}
     # A cross-validation fold may lack a class; a misspelt key leaves some class without a weight.
     unknown = class_weight.keys() - labels
     if unknown and not class_weight.keys() >= set(labels):

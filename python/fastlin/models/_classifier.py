@@ -8,14 +8,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._settings import check_number, reject
-from .._inputs.arrays import Array, Floats, like, namespace, read_only, to_numpy
-from ._base import Model
-from .._inputs.features import Features
-from .._fitted.state import Fitted
-from .._inputs.group import Group
-from .._fitted.predictor import Link, Loss
 from .._fit.problem import Examples
+from .._fitted.predictor import Link, Loss
+from .._fitted.state import Fitted
+from .._inputs.arrays import Array, Floats, like, namespace, read_only, to_numpy
+from .._inputs.features import Features
+from .._inputs.group import Group
 from .._inputs.targets import (
     Coding,
     Targets,
@@ -26,9 +24,13 @@ from .._inputs.targets import (
     encode_classes,
     given_factors,
     labelled,
+    match_classes,
+    plain_labels,
     read_target,
     read_weights,
 )
+from .._settings import check_number, reject
+from ._base import Model
 
 _MANY_ROWS = 256  # from here on it pays to see whether the labels are the indices themselves
 
@@ -57,7 +59,9 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """Return each row's label, or a row of 0 and 1 if y was one-hot or multi-label."""
-        fitted, features = self._read(X)
+        return self._predict(*self._read(X))
+
+    def _predict(self, fitted: Fitted, features: Features) -> Any:
         form, width, dtype, classes = fitted.coding
         assert classes is not None
         if form == "multilabel":
@@ -96,27 +100,29 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of rows that are predicted exactly, by weight."""
-        predicted, coding = to_numpy(self.predict(X)), self._state().coding
-        y = read_target(y, len(predicted))
-        if coding.form == "multilabel":
-            right = (predicted == self._encode(y, coding, "y").values).all(axis=1)
+        fitted, features = self._read(X)
+        y, coding = read_target(y, features.shape[0]), fitted.coding
+        if coding.form == "multilabel" or (coding.form == "one_hot" and y.shape[1:] > (1,)):
+            # Rows of multi-label y can all be one-hot by chance, and the next ones not.
+            _, flags = self._encode(y, coding._replace(form="multilabel"), "y")
+            right = (to_numpy(self._predict(fitted, features)) == flags).all(axis=1)
         else:
-            predicted = predicted.argmax(axis=1) if coding.form == "one_hot" else predicted
-            right = predicted == self._true_labels(y, coding)
+            right = to_numpy(fitted.predictor(features, "classes")) == self._true_classes(y, coding)
         weights = read_weights(sample_weight, len(right))
         if not (len(right) if weights is None else weights.any()):
             raise ValueError("There are no rows of non-zero weight to score")
         return float(np.average(right, weights=weights))
 
-    def _true_labels(self, y: Array, coding: Coding) -> Array:
+    def _true_classes(self, y: Array, coding: Coding) -> Array:
         if y.ndim == 2 and y.shape[1] > 1:
             labels, probabilities = self._encode(y, coding, "y")
-            return self.classes_[labels if probabilities is None else probabilities.argmax(axis=1)]
+            return np.asarray(labels if probabilities is None else probabilities.argmax(axis=1))
         # An unseen label is a miss, but not one of a new kind.
         found = distinct_labels(y.reshape(-1))
-        if len(found) and (found.dtype.kind in "biuf") != (self.classes_.dtype.kind in "biuf"):
+        numeric = {plain_labels(each).dtype.kind in "biuf" for each in (found, self.classes_)}
+        if len(found) and len(numeric) > 1:
             raise ValueError(f"y has the labels {found}, but the classes are {self.classes_}")
-        return y.reshape(-1)
+        return match_classes(y.reshape(-1), self.classes_)
 
     @staticmethod
     def _across_classes(fitted: Fitted, features: Features, link: Link) -> Any:
@@ -179,7 +185,7 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
             return so_far
         classes = classes if hasattr(classes, "shape") else list(classes)
         given = distinct_labels(read_target(classes, len(classes), "classes").ravel())
-        if so_far and not np.array_equal(given, np.asarray(so_far.classes)):
+        if so_far and not np.array_equal(plain_labels(given), plain_labels(self.classes_)):
             raise ValueError(f"classes={given} is not the same as before, {so_far.classes}")
         return so_far or labelled(given)
 
