@@ -162,6 +162,7 @@ void gather_strided(const Gather& op) {
 
 template <class T>
 void gather_columns(const Gather& op) {
+  if (op.rows.count == 0 || op.from.cols == 0) return;
   // A few values are picked from a row sooner than a square of rows is turned.
   const bool turns =
       op.from.is_packed() && !op.rows.order
@@ -175,7 +176,7 @@ template void gather_columns<double>(const Gather&);
 
 template <class T>
 void gather_rows(const Gather& op) {
-  if (op.from.cols == 0) return;
+  if (op.rows.count == 0 || op.from.cols == 0) return;
   if (op.to.cols == 1 && op.to.row_stride == 1) return gather_columns<T>(op);
   // Without masks for bytes, a short row can be loaded whole only if it needs no converting.
   const Index shortest = kHasByteMasks ? 3 : kWidth<T>;

@@ -61,7 +61,7 @@ Plan plan(const Pass& pass) {
   const double loss = rows * ((all.order ? 35 : 6) + outputs * (2 + 30.0 / kWidth<T>));
   const double update = 2 * vectors * outputs;
   const int threads = threads_for((descends ? pass.step_count() : 1) * (products + loss + update));
-  if (!descends) return {threads, false, columns};
+  if (!descends) return {int(min<Index>(threads, ceil_div(rows, kDotRows))), false, columns};
 
   Plan best{1, false, columns};
   double least = 0.9 * (products + loss + update);
