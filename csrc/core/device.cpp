@@ -12,6 +12,6 @@ Device::Device() = default;
 Device::~Device() = default;
 void Device::wait() {}
 std::unique_ptr<Replayer> Device::replayer() { return std::make_unique<Replayer>(); }
-void Device::parallel(int, FunctionRef<const Lane&> body) { body(Lane{}); }
+void Device::parallel(int, FunctionRef<const Worker&> body) { body(Worker{}); }
 
 }  // namespace fastlin

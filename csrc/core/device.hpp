@@ -12,11 +12,11 @@ namespace fastlin {
 class Barrier;
 
 // One of several threads that run the same code on their own share of the work.
-struct Lane {
+struct Worker {
   int index = 0, count = 1;
   Barrier* barrier = nullptr;
 
-  // Returns once every lane has called it.
+  // Returns once every worker has called it.
   void wait() const;
   FASTLIN_INLINE Range share(Index total, Index grain = 1) const {
     return fastlin::share(total, index, count, grain);
@@ -46,16 +46,16 @@ class Replayer {
 struct Tiling {
   static constexpr Index kUnitGrain = 16;
 
-  int lanes = 1;        // threads that each take a share of the rows; with one, each kernel threads
+  int workers = 1;      // threads that each take a share of the rows; with one, each kernel threads
   Index tile_rows = 1;  // rows that go through the network together
 
   // For dense rows on the host.
   bool by_columns = false;  // a tile of the features is column-major, as X is
   Index panel = 0;          // if not 0, a pass with no gradient takes this many features at a time
 
-  // For a descent on the host: each lane trains a Shard, and no kernel threads.
+  // For a descent on the host: each worker trains a Shard, and no kernel threads.
   bool sharded = false;
-  std::uint64_t split_levels = 0;  // bit l has the lanes share out widths[l], and not the rows
+  std::uint64_t split_levels = 0;  // bit l has the workers share out widths[l], and not the rows
 };
 
 // Operations take effect in order, but only `download` and `wait` wait for them. Errors are
@@ -82,8 +82,9 @@ class Device {
   // looks at Ctrl-C.
   virtual double work_between_polls() const = 0;
   virtual Tiling tiling(const Pass&) const = 0;
-  // Runs `body` on up to `lanes` lanes. An operation called from one of several runs on that lane.
-  virtual void parallel(int lanes, FunctionRef<const Lane&> body);
+  // Runs `body` on up to `workers` workers. An operation called from one of several runs on that
+  // worker.
+  virtual void parallel(int workers, FunctionRef<const Worker&> body);
 
   // Does the whole pass and returns true, or does nothing and returns false.
   virtual bool fused(const Pass&) = 0;

@@ -11,26 +11,26 @@
 
 namespace fastlin {
 
-// Thrown out of a barrier to unwind the lanes that did not fail.
+// Thrown out of a barrier to unwind the workers that did not fail.
 struct Abandoned {};
 
 // Spins while that pays, then sleeps. Yielding instead would hand a busy neighbour a whole time
 // slice at every step of a fit.
 class Barrier {
  public:
-  explicit Barrier(int most_lanes) : arrivals_(scratch_.take<Arrivals>(most_lanes)) {
-    std::uninitialized_default_construct_n(arrivals_, most_lanes);
+  explicit Barrier(int most_workers) : arrivals_(scratch_.take<Arrivals>(most_workers)) {
+    std::uninitialized_default_construct_n(arrivals_, most_workers);
   }
 
-  void wait(int lane, int lanes) {
-    const std::uint64_t round = arrivals_[lane].count.load(std::memory_order_relaxed) + 1;
-    arrivals_[lane].count.store(round);
+  void wait(int worker, int workers) {
+    const std::uint64_t round = arrivals_[worker].count.load(std::memory_order_relaxed) + 1;
+    arrivals_[worker].count.store(round);
     int seen = 0;
     const auto done = [&] {
-      while (seen < lanes && arrivals_[seen].count.load() >= round) ++seen;
-      return seen == lanes || abandoned_.load();
+      while (seen < workers && arrivals_[seen].count.load() >= round) ++seen;
+      return seen == workers || abandoned_.load();
     };
-    // The lane that arrives last is sure to see both that it did and any sleeper.
+    // The worker that arrives last is sure to see both that it did and any sleeper.
     if (done()) {
       wake();
     } else if (!spin(done)) {
@@ -45,8 +45,8 @@ class Barrier {
   }
 
  private:
-  // How many times a lane has arrived. Each writes only its own cache line and watches the others',
-  // which takes one trip between cores where a shared counter takes three.
+  // How many times a worker has arrived. Each writes only its own cache line and watches the
+  // others', which takes one trip between cores where a shared counter takes three.
   struct alignas(64) Arrivals {
     std::atomic<std::uint64_t> count = 0;
     char apart[64];  // lines are prefetched in pairs
@@ -65,8 +65,8 @@ class Barrier {
 #endif
   }
 
-  // Each vain spin halves the next, since the awaited lane may have no core to run on. Now and then
-  // a long one finds out whether that has changed: two lanes that both sleep at once would
+  // Each vain spin halves the next, since the awaited worker may have no core to run on. Now and
+  // then a long one finds out whether that has changed: two workers that both sleep at once would
   // otherwise keep each other waiting by their wake-up time for ever.
   static bool spin(const auto& done) {
     thread_local Clock::duration patience = kLongestSpin;

@@ -60,9 +60,9 @@ std::unique_ptr<Feed> Host::feed(const Features& features, bool features_on_host
 
 double Host::work_between_polls() const { return 2.5e8 * vector_bytes_; }
 
-void Host::parallel(int lanes, FunctionRef<const Lane&> body) {
-  if (lanes > 1) return run_team(lanes, body);
-  body(Lane{});
+void Host::parallel(int workers, FunctionRef<const Worker&> body) {
+  if (workers > 1) return run_team(workers, body);
+  body(Worker{});
 }
 
 }  // namespace fastlin::cpu

@@ -27,7 +27,7 @@ class Host : public Device {
   std::unique_ptr<Feed> feed(const Features&, bool features_on_host, const Targets&, DType) final;
   double work_between_polls() const final;
   Tiling tiling(const Pass&) const final;
-  void parallel(int lanes, FunctionRef<const Lane&> body) final;
+  void parallel(int workers, FunctionRef<const Worker&> body) final;
 
   // The same bits under every instruction set and thread count, so that MPI ranks stay in step.
   virtual double blend(const Blend<float>&) = 0;

@@ -47,7 +47,7 @@ Scratch::Scratch() : stack_(Stack::of_this_thread()), depth_(stack_.depth) {}
 
 Scratch::~Scratch() {
   constexpr std::size_t kLargestKept = 16 << 20;
-  // A lane that fails skips its barriers, so the others may still be reading its blocks.
+  // A worker that fails skips its barriers, so the others may still be reading its blocks.
   for (; stack_.depth > depth_; --stack_.depth) {
     if (auto& block = stack_.blocks[stack_.depth - 1];
         block.bytes > kLargestKept && !std::uncaught_exceptions())

@@ -17,7 +17,7 @@
 
 namespace fastlin {
 
-void Lane::wait() const {
+void Worker::wait() const {
   if (count > 1) barrier->wait(index, count);
 }
 
@@ -50,14 +50,14 @@ const int openmp_default = omp_get_max_threads();
 // One call of run_team.
 class Job {
  public:
-  Job(int lanes, FunctionRef<const Lane&> body) : barrier_(lanes), body_(body) {}
+  Job(int workers, FunctionRef<const Worker&> body) : barrier_(workers), body_(body) {}
 
-  void run(int index, int lanes) {
-    const Lane lane{index, lanes, &barrier_};
+  void run(int index, int workers) {
+    const Worker worker{index, workers, &barrier_};
     const FlushDenormals flush;
     in_team = true;
     try {
-      body_(lane);
+      body_(worker);
     } catch (const Abandoned&) {
     } catch (...) {
       if (!failed_.test_and_set()) failure_ = std::current_exception();
@@ -72,7 +72,7 @@ class Job {
 
  private:
   Barrier barrier_;
-  FunctionRef<const Lane&> body_;
+  FunctionRef<const Worker&> body_;
   std::atomic_flag failed_;
   std::exception_ptr failure_;
 };
@@ -82,18 +82,18 @@ struct Crew {
   Barrier barrier;
   int size = 1;
   Job* job = nullptr;  // null dismisses them
-  int lanes = 0;
+  int workers = 0;
 
   void give(Job* next, int wanted) {
     job = next;
-    lanes = min(wanted, size);
+    workers = min(wanted, size);
     serve(0, size);
   }
 
   bool serve(int index, int threads) {
     barrier.wait(index, threads);
     if (!job) return false;
-    if (index < lanes) job->run(index, lanes);
+    if (index < workers) job->run(index, workers);
     barrier.wait(index, threads);
     return true;
   }
@@ -101,7 +101,7 @@ struct Crew {
 
 thread_local Crew* crew = nullptr;  // the one that this thread leads
 
-void run_parallel(int threads, FunctionRef<const Lane&> body) {
+void run_parallel(int threads, FunctionRef<const Worker&> body) {
   Job job(threads, body);
   if (crew) {
     crew->give(&job, threads);
@@ -193,12 +193,12 @@ void keep_team([[maybe_unused]] double cycles, FunctionRef<> body) {
   body();
 }
 
-void run_team([[maybe_unused]] int threads, FunctionRef<const Lane&> body) {
+void run_team([[maybe_unused]] int threads, FunctionRef<const Worker&> body) {
 #ifdef _OPENMP
   if (threads > 1) return run_parallel(threads, body);
 #endif
   const FlushDenormals flush;
-  body(Lane{});
+  body(Worker{});
 }
 
 }  // namespace cpu

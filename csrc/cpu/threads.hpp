@@ -14,9 +14,10 @@ bool has_openmp();
 // How many threads pay for a job that would take one of them about `cycles`.
 int threads_for(double cycles);
 
-// Runs `body` on up to `threads` lanes, the caller being lane 0, with denormals flushed to zero.
-// If a lane throws, the others are released from their barriers and the caller gets the exception.
-void run_team(int threads, FunctionRef<const Lane&> body);
+// Runs `body` on up to `threads` workers, the caller being worker 0, with denormals flushed to
+// zero. If a worker throws, the others are released from their barriers and the caller gets the
+// exception.
+void run_team(int threads, FunctionRef<const Worker&> body);
 
 // Runs `body` with threads standing by for the teams that it starts, the largest of which has a job
 // of about `cycles`. On a busy machine that spares each of them milliseconds of OpenMP's spinning.
@@ -26,7 +27,7 @@ void keep_team(double cycles, FunctionRef<> body);
 template <class Body>
 void parallel_for(Index total, Index grain, double cycles, const Body& body) {
   const int threads = static_cast<int>(min<Index>(threads_for(cycles), ceil_div(total, grain)));
-  run_team(threads, [&](const Lane& lane) { body(lane.share(total, grain)); });
+  run_team(threads, [&](const Worker& worker) { body(worker.share(total, grain)); });
 }
 
 }  // namespace fastlin::cpu

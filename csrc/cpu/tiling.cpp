@@ -39,7 +39,7 @@ class Planner {
 
  private:
   struct Split {
-    int lanes;
+    int workers;
     std::uint64_t levels = 0;
     double cycles = 0;
   };
@@ -51,30 +51,31 @@ class Planner {
     Split best = split(1);
     const double alone = best.cycles;
     const int threads = threads_for(alone * double(pass_.step_count()));
-    for (int lanes = 2; lanes <= threads; ++lanes) {
-      if (const Split other = split(lanes);
+    for (int workers = 2; workers <= threads; ++workers) {
+      if (const Split other = split(workers);
           other.levels && other.cycles < min(best.cycles, 0.9 * alone))
         best = other;
     }
-    if (sharing_rows(by_rows.lanes, alone) < best.cycles) return by_rows;
-    return {.lanes = best.lanes,
+    if (sharing_rows(by_rows.workers, alone) < best.cycles) return by_rows;
+    return {.workers = best.workers,
             .tile_rows = tile_rows(rows_),
             .sharded = true,
             .split_levels = best.levels};
   }
 
-  // A lane takes its rows through the whole network with no barrier and out of its own cache, but
-  // pays for a gradient of its own. Where too few rows would share that cost, one lane does it all
-  // and each kernel splits its own work.
+  // A worker takes its rows through the whole network with no barrier and out of its own cache, but
+  // pays for a gradient of its own. Where too few rows would share that cost, one worker does it
+  // all and each kernel splits its own work.
   Tiling share_rows() const {
     const double work = multiply_adds_per_row(model_, features_) * (features_.sparse ? 4 : 1);
     const double cycles = rows_ * (1.5 * work / vector_ + values_per_row_ + 10);
-    Index lanes = min<Index>(threads_for(cycles), rows_ / (is_small_ ? 12 : 128));
-    if (lanes < 1 || (!is_small_ && lanes < available_threads())) lanes = 1;
+    Index workers = min<Index>(threads_for(cycles), rows_ / (is_small_ ? 12 : 128));
+    if (workers < 1 || (!is_small_ && workers < available_threads())) workers = 1;
     // Replicas save a barrier, but each must read all the other gradients whole.
-    const bool replicas = pass_.goal == Pass::Goal::descend && is_small_ && lanes > 1 && lanes <= 4;
-    return {.lanes = static_cast<int>(lanes),
-            .tile_rows = tile_rows(ceil_div(rows_, lanes)),
+    const bool replicas =
+        pass_.goal == Pass::Goal::descend && is_small_ && workers > 1 && workers <= 4;
+    return {.workers = static_cast<int>(workers),
+            .tile_rows = tile_rows(ceil_div(rows_, workers)),
             .sharded = replicas};
   }
 
@@ -90,34 +91,34 @@ class Planner {
 
   double between_cores(double values) const { return values * item_ / 64 * kLineBetweenCores; }
 
-  // In every step, each lane reads the others' gradients and then their new weights.
-  double sharing_rows(int lanes, double alone) const {
-    const int threads = lanes > 1 ? lanes : threads_for(alone);
+  // In every step, each worker reads the others' gradients and then their new weights.
+  double sharing_rows(int workers, double alone) const {
+    const int threads = workers > 1 ? workers : threads_for(alone);
     if (threads == 1) return std::numeric_limits<double>::infinity();
-    const double barriers = lanes > 1 ? 2 : 8 * model_.layers;
+    const double barriers = workers > 1 ? 2 : 8 * model_.layers;
     const double moved = 2.0 * model_.parameter_count() * (threads - 1) / threads;
     const double calls = model_.layers * kCallsInLayer;
     return calls + (alone - calls) / threads + between_cores(moved) + barriers * kBarrier;
   }
 
   // The cheapest choice of levels to split, of which no two may be neighbours.
-  Split split(int lanes) const {
+  Split split(int workers) const {
     constexpr double kNever = std::numeric_limits<double>::infinity();
     const auto part = [&](Index level) {
       const Index width = model_.widths[level];
-      return min(width, round_up(ceil_div(width, lanes), Tiling::kUnitGrain));
+      return min(width, round_up(ceil_div(width, workers), Tiling::kUnitGrain));
     };
     const auto can_split = [&](Index level) {
-      return lanes > 1 && ceil_div(model_.widths[level], Tiling::kUnitGrain) >= lanes;
+      return workers > 1 && ceil_div(model_.widths[level], Tiling::kUnitGrain) >= workers;
     };
     const auto adding_up = [&](Index level) {
       const double values = double(rows_) * model_.widths[level];
-      return between_cores(values * (lanes - 1)) + ceil_div(rows_, tile_rows(rows_)) * kBarrier;
+      return between_cores(values * (workers - 1)) + ceil_div(rows_, tile_rows(rows_)) * kBarrier;
     };
-    const double copying = lanes > 1 ? 3.0 / pass_.step_count() : 0;
+    const double copying = workers > 1 ? 3.0 / pass_.step_count() : 0;
 
     // The best so far if the level reached is whole, and if it is split.
-    Split whole{lanes}, parted{lanes, 1, can_split(0) && !features_.sparse ? 0 : kNever};
+    Split whole{workers}, parted{workers, 1, can_split(0) && !features_.sparse ? 0 : kNever};
     for (Index l = 0; l < model_.layers; ++l) {
       const auto after = [&](Split so_far, Index inputs, Index outputs, double more) {
         so_far.cycles += layer(l, inputs, outputs) + copying * inputs * outputs + more;

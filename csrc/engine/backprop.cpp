@@ -65,12 +65,12 @@ Backprop::Backprop(Device& device, const Pass& pass, const Tiling& tiling, char*
   });
 }
 
-Backprop::Batch Backprop::Batch::of(const Pass& pass, Index step, const Lane& lane) {
+Backprop::Batch Backprop::Batch::of(const Pass& pass, Index step, const Worker& worker) {
   const Selection batch = pass.examples.rows.window(step * pass.batch_size, pass.batch_size);
   const Selection next = pass.examples.rows.window((step + 1) * pass.batch_size, pass.batch_size);
-  const Range mine = lane.share(batch.count);
+  const Range mine = worker.share(batch.count);
   return {batch.part(mine), pass.steps + step, mine.begin, pass.loss_scale / batch.count,
-          next.part(lane.share(next.count))};
+          next.part(worker.share(next.count))};
 }
 
 void Backprop::predict(Selection rows, Matrix outputs) const {

@@ -40,8 +40,8 @@ class Backprop {
     double gradient_scale;
     Selection next;  // the rows that come after these, if known
 
-    // A lane's share of one step of a descent.
-    static Batch of(const Pass& pass, Index step, const Lane& lane);
+    // A worker's share of one step of a descent.
+    static Batch of(const Pass& pass, Index step, const Worker& worker);
   };
   // Adds the losses to `sums` and, unless `gradient` is null, stores their gradient there.
   void differentiate(const Batch& batch, double* sums, void* gradient) const;

@@ -16,8 +16,8 @@ constexpr Index kAlignment = 256;
 
 using Ones = Backprop::Ones;  // the first part
 
-// The general form of a pass. Each lane takes its share of every batch through the network, into a
-// gradient and loss sums of its own; the lanes then add up and apply a share of the parameters
+// The general form of a pass. Each worker takes its share of every batch through the network, into
+// a gradient and loss sums of its own; the workers then add up and apply a share of the parameters
 // each.
 class LayeredPass {
  public:
@@ -30,84 +30,84 @@ class LayeredPass {
     const bool descends = pass.goal == Goal::descend;
     sum_count_ =
         pass.goal == Goal::predict ? 0 : model_.terms() * (descends ? pass.step_count() : 1);
-    const bool own_gradient = descends || (pass.gradient && tiling_.lanes > 1);
+    const bool own_gradient = descends || (pass.gradient && tiling_.workers > 1);
     const auto aligned = [](Index bytes) { return round_up(bytes, kAlignment); };
     sums_at_ = aligned(own_gradient ? model_.parameter_count() * size_of(model_.real) : 0);
-    tiles_at_ = sums_at_ + aligned(tiling_.lanes > 1 ? sum_count_ * sizeof(double) : 0);
-    lane_bytes_ = tiles_at_ + aligned(Backprop::bytes_needed(pass, tiling_));
+    tiles_at_ = sums_at_ + aligned(tiling_.workers > 1 ? sum_count_ * sizeof(double) : 0);
+    worker_bytes_ = tiles_at_ + aligned(Backprop::bytes_needed(pass, tiling_));
   }
 
-  Index bytes_needed() const { return kAlignment + tiling_.lanes * lane_bytes_; }
+  Index bytes_needed() const { return kAlignment + tiling_.workers * worker_bytes_; }
 
   void run(char* memory) {
     memory_ = memory;
     const void* one = reinterpret_cast<const Ones*>(memory)->of(model_.real);
 
-    const auto body = [&](const Lane& lane) {
-      const Backprop backprop(device_, pass_, tiling_, of(lane.index) + tiles_at_, one);
+    const auto body = [&](const Worker& worker) {
+      const Backprop backprop(device_, pass_, tiling_, of(worker.index) + tiles_at_, one);
       if (pass_.goal == Goal::predict) {
-        const Range mine = lane.share(rows_.count);
+        const Range mine = worker.share(rows_.count);
         return backprop.predict(rows_.part(mine), pass_.outputs.row_range(mine));
       }
-      if (lane.index > 0) device_.zero(sums(lane.index), sum_count_ * sizeof(double));
+      if (worker.index > 0) device_.zero(sums(worker.index), sum_count_ * sizeof(double));
       if (pass_.goal == Goal::descend) {
-        descend(lane, backprop);
+        descend(worker, backprop);
       } else {
-        evaluate(lane, backprop);
+        evaluate(worker, backprop);
       }
-      for (int other = 1; lane.index == 0 && other < lane.count; ++other) {
+      for (int other = 1; worker.index == 0 && other < worker.count; ++other) {
         device_.convert({Matrix::packed(sums(other), DType::float64, 1, sum_count_),
                          Matrix::packed(sums(0), DType::float64, 1, sum_count_), true});
       }
     };
-    if (tiling_.lanes > 1 || !device_.is_host()) return device_.parallel(tiling_.lanes, body);
+    if (tiling_.workers > 1 || !device_.is_host()) return device_.parallel(tiling_.workers, body);
     const double work =
         multiply_adds_per_row(model_, pass_.examples.features) * double(tiling_.tile_rows);
     const double update = pass_.goal == Goal::descend ? double(model_.parameter_count()) : 0;
-    cpu::keep_team(work / 16 + update / 2, [&] { body(Lane{}); });
+    cpu::keep_team(work / 16 + update / 2, [&] { body(Worker{}); });
   }
 
  private:
-  char* of(int lane) const { return memory_ + kAlignment + lane * lane_bytes_; }
-  double* sums(int lane) const {
-    return lane == 0 ? pass_.loss_sums : reinterpret_cast<double*>(of(lane) + sums_at_);
+  char* of(int worker) const { return memory_ + kAlignment + worker * worker_bytes_; }
+  double* sums(int worker) const {
+    return worker == 0 ? pass_.loss_sums : reinterpret_cast<double*>(of(worker) + sums_at_);
   }
-  char* gradient(int lane) const {
-    if (pass_.goal == Goal::descend || (pass_.gradient && lane > 0)) return of(lane);
+  char* gradient(int worker) const {
+    if (pass_.goal == Goal::descend || (pass_.gradient && worker > 0)) return of(worker);
     return static_cast<char*>(pass_.gradient);
   }
 
-  // Adds the other lanes' gradients to `part` of lane `owner`'s.
-  void collect(const Matrix& part, int owner, int lanes) const {
+  // Adds the other workers' gradients to `part` of worker `owner`'s.
+  void collect(const Matrix& part, int owner, int workers) const {
     const Matrix total = Matrix::packed(part.data, part.dtype, 1, part.size());
     const Index offset = static_cast<char*>(part.data) - gradient(owner);
-    for (int other = 0; other < lanes; ++other) {
+    for (int other = 0; other < workers; ++other) {
       if (other == owner) continue;
       device_.convert(
           {Matrix::packed(gradient(other) + offset, part.dtype, 1, part.size()), total, true});
     }
   }
 
-  void evaluate(const Lane& lane, const Backprop& backprop) const {
-    const Range mine = lane.share(rows_.count);
+  void evaluate(const Worker& worker, const Backprop& backprop) const {
+    const Range mine = worker.share(rows_.count);
     backprop.differentiate(
         {rows_.part(mine), pass_.steps, pass_.first_row + mine.begin, pass_.loss_scale},
-        sums(lane.index), gradient(lane.index));
-    lane.wait();
+        sums(worker.index), gradient(worker.index));
+    worker.wait();
     if (!pass_.gradient) return;
     const Matrix whole = Matrix::packed(pass_.gradient, model_.real, model_.parameter_count());
-    collect(whole.row_range(lane.share(whole.rows, 16)), 0, lane.count);
+    collect(whole.row_range(worker.share(whole.rows, 16)), 0, worker.count);
   }
 
-  void descend(const Lane& lane, const Backprop& backprop) const {
-    const auto blocks = update_blocks(model_, pass_.optimizer, gradient(lane.index), lane);
+  void descend(const Worker& worker, const Backprop& backprop) const {
+    const auto blocks = update_blocks(model_, pass_.optimizer, gradient(worker.index), worker);
     for (Index step = 0; step < pass_.step_count(); ++step) {
-      backprop.differentiate(Backprop::Batch::of(pass_, step, lane),
-                             sums(lane.index) + step * model_.terms(), gradient(lane.index));
-      lane.wait();
-      for (const UpdateBlock& block : blocks) collect(block.gradient, lane.index, lane.count);
+      backprop.differentiate(Backprop::Batch::of(pass_, step, worker),
+                             sums(worker.index) + step * model_.terms(), gradient(worker.index));
+      worker.wait();
+      for (const UpdateBlock& block : blocks) collect(block.gradient, worker.index, worker.count);
       take_step(device_, pass_.optimizer, blocks, pass_.steps + step);
-      lane.wait();
+      worker.wait();
     }
   }
 
@@ -116,7 +116,7 @@ class LayeredPass {
   const Model& model_;
   Selection rows_;
   Tiling tiling_;
-  Index sum_count_, sums_at_, tiles_at_, lane_bytes_;
+  Index sum_count_, sums_at_, tiles_at_, worker_bytes_;
   char* memory_ = nullptr;
 };
 

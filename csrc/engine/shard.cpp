@@ -6,11 +6,11 @@
 
 namespace fastlin {
 
-Shard::Shard(Device& device, const Pass& whole, const Tiling& tiling, const Lane& lane,
+Shard::Shard(Device& device, const Pass& whole, const Tiling& tiling, const Worker& worker,
              Terms* terms)
     : device_(device),
       whole_(whole),
-      lane_(lane),
+      worker_(worker),
       split_(tiling.split_levels),
       terms_(terms),
       pass_(whole) {
@@ -30,37 +30,38 @@ Shard::Shard(Device& device, const Pass& whole, const Tiling& tiling, const Lane
     for (void** flat : {&model.parameters, &pass_.optimizer.first, &pass_.optimizer.second}) {
       if (*flat) *flat = scratch_.take<T>(model.parameter_count());
     }
-    for (void*& place : terms[lane.index].places)
+    for (void*& place : terms[worker.index].places)
       place = scratch_.take<T>(split_ ? tiling.tile_rows * widest_sum : model.parameter_count());
   });
-  if (lane.index > 0) pass_.loss_sums = scratch_.zeros<double>(pass_.step_count() * model.terms());
-  terms[lane.index].loss_sums = pass_.loss_sums;
+  if (worker.index > 0)
+    pass_.loss_sums = scratch_.zeros<double>(pass_.step_count() * model.terms());
+  terms[worker.index].loss_sums = pass_.loss_sums;
   exchange(false);
 }
 
 Range Shard::units(Index level) const {
   const Index width = whole_.model.widths[level];
-  return is_split(level) ? lane_.share(width, Tiling::kUnitGrain) : Range{0, width};
+  return is_split(level) ? worker_.share(width, Tiling::kUnitGrain) : Range{0, width};
 }
 
-Matrix Shard::term_of(int lane, const Matrix& total) const {
-  return Matrix::packed(terms_[lane].places[side_], total.dtype, total.rows, total.cols);
+Matrix Shard::term_of(int worker, const Matrix& total) const {
+  return Matrix::packed(terms_[worker].places[side_], total.dtype, total.rows, total.cols);
 }
 
 void Shard::add_up(const Matrix& total) {
-  lane_.wait();
-  for (int lane = 0; lane < lane_.count; ++lane)
-    device_.convert({term_of(lane, total), total, lane > 0});
+  worker_.wait();
+  for (int worker = 0; worker < worker_.count; ++worker)
+    device_.convert({term_of(worker, total), total, worker > 0});
   side_ ^= 1;
 }
 
 void Shard::finish() {
   exchange(true);
   const Index sums = pass_.step_count() * pass_.model.terms();
-  for (int lane = 1; !split_ && lane_.index == 0 && lane < lane_.count; ++lane) {
-    for (Index i = 0; i < sums; ++i) pass_.loss_sums[i] += terms_[lane].loss_sums[i];
+  for (int worker = 1; !split_ && worker_.index == 0 && worker < worker_.count; ++worker) {
+    for (Index i = 0; i < sums; ++i) pass_.loss_sums[i] += terms_[worker].loss_sums[i];
   }
-  lane_.wait();  // the others may still be reading this lane's terms
+  worker_.wait();  // the others may still be reading this worker's terms
 }
 
 void Shard::exchange(bool gives) {
@@ -71,11 +72,11 @@ void Shard::exchange(bool gives) {
     for (Index layer = 0; shared_flat && layer < whole.layers; ++layer) {
       const Matrix shared = whole.block(shared_flat, layer).col_range(units(layer + 1));
       const Matrix mine = own.block(own_flat, layer);
-      // What every lane repeats, the first gives back.
+      // What every worker repeats, the first gives back.
       const auto copy = [&](Range rows, Index own_first, bool is_repeated) {
         const Matrix part = mine.row_range({own_first, own_first + rows.size()});
         if (!gives) return device_.convert({shared.row_range(rows), part});
-        if (!is_repeated || lane_.index == 0) device_.convert({part, shared.row_range(rows)});
+        if (!is_repeated || worker_.index == 0) device_.convert({part, shared.row_range(rows)});
       };
       const Index inputs = whole.widths[layer];
       copy(units(layer), 0, !is_split(layer) && !is_split(layer + 1));

@@ -8,10 +8,10 @@
 namespace fastlin {
 namespace {
 
-// One lane's steps, in memory of its own.
-class LaneDescent {
+// One worker's steps, in memory of its own.
+class WorkerDescent {
  public:
-  LaneDescent(Device& host, const Pass& pass, const Tiling& tiling, Shard* shard)
+  WorkerDescent(Device& host, const Pass& pass, const Tiling& tiling, Shard* shard)
       : host_(host),
         pass_(pass),
         model_(pass.model),
@@ -22,16 +22,16 @@ class LaneDescent {
 
   void take_all_rows() {
     for (Index step = 0; step < pass_.step_count(); ++step) {
-      backprop_.descend(Backprop::Batch::of(pass_, step, Lane{}), sums(step), gradient_);
+      backprop_.descend(Backprop::Batch::of(pass_, step, Worker{}), sums(step), gradient_);
     }
   }
 
-  // Every lane adds up all the gradients and takes the same step, which needs only one barrier.
-  void take_share_of_rows(const Lane& lane) {
+  // Every worker adds up all the gradients and takes the same step, which needs only one barrier.
+  void take_share_of_rows(const Worker& worker) {
     const Matrix total = Matrix::packed(gradient_, model_.real, 1, model_.parameter_count());
-    const auto blocks = update_blocks(model_, pass_.optimizer, gradient_, Lane{});
+    const auto blocks = update_blocks(model_, pass_.optimizer, gradient_, Worker{});
     for (Index step = 0; step < pass_.step_count(); ++step) {
-      backprop_.differentiate(Backprop::Batch::of(pass_, step, lane), sums(step),
+      backprop_.differentiate(Backprop::Batch::of(pass_, step, worker), sums(step),
                               shard_->term(total).data);
       shard_->add_up(total);
       take_step(host_, pass_.optimizer, blocks, pass_.steps + step);
@@ -54,15 +54,15 @@ class LaneDescent {
 }  // namespace
 
 void descend_in_shards(Device& host, const Pass& pass, const Tiling& tiling) {
-  if (tiling.lanes == 1) {
-    return cpu::keep_team(0, [&] { LaneDescent(host, pass, tiling, nullptr).take_all_rows(); });
+  if (tiling.workers == 1) {
+    return cpu::keep_team(0, [&] { WorkerDescent(host, pass, tiling, nullptr).take_all_rows(); });
   }
   cpu::Scratch scratch;
-  auto* terms = scratch.take<Shard::Terms>(tiling.lanes);
-  host.parallel(tiling.lanes, [&](const Lane& lane) {
-    Shard shard(host, pass, tiling, lane, terms);
-    LaneDescent descent(host, shard.pass(), tiling, &shard);
-    tiling.split_levels ? descent.take_all_rows() : descent.take_share_of_rows(lane);
+  auto* terms = scratch.take<Shard::Terms>(tiling.workers);
+  host.parallel(tiling.workers, [&](const Worker& worker) {
+    Shard shard(host, pass, tiling, worker, terms);
+    WorkerDescent descent(host, shard.pass(), tiling, &shard);
+    tiling.split_levels ? descent.take_all_rows() : descent.take_share_of_rows(worker);
     shard.finish();
   });
 }

@@ -4,7 +4,8 @@
 
 namespace fastlin {
 
-// A descent on the host in which no lane writes to weights that another reads: each trains a Shard.
+// A descent on the host in which no worker writes to weights that another reads: each trains a
+// Shard.
 void descend_in_shards(Device& host, const Pass& pass, const Tiling& tiling);
 
 }  // namespace fastlin

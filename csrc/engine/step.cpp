@@ -17,11 +17,11 @@ LayerUpdate::LayerUpdate(const Model& model, const Optimizer& optimizer, Index l
 }
 
 std::vector<UpdateBlock> update_blocks(const Model& model, const Optimizer& optimizer,
-                                       void* gradient, const Lane& lane) {
+                                       void* gradient, const Worker& worker) {
   std::vector<UpdateBlock> blocks;
   for (Index layer = 0; layer < model.layers; ++layer) {
     const Matrix block = model.block(gradient, layer);
-    const Range rows = lane.share(block.rows);
+    const Range rows = worker.share(block.rows);
     const LayerUpdate update(model, optimizer, layer, rows, block.row_range(rows));
     blocks.insert(blocks.end(), update.begin(), update.end());
   }

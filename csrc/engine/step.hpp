@@ -22,8 +22,9 @@ class LayerUpdate {
   int count_ = 0;
 };
 
-// The blocks in which `lane` updates its share of every layer from the flat `gradient`.
-std::vector<UpdateBlock> update_blocks(const Model&, const Optimizer&, void* gradient, const Lane&);
+// The blocks in which `worker` updates its share of every layer from the flat `gradient`.
+std::vector<UpdateBlock> update_blocks(const Model&, const Optimizer&, void* gradient,
+                                       const Worker&);
 
 void take_step(Device&, const Optimizer&, std::span<const UpdateBlock>, const StepState*);
 

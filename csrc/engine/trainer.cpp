@@ -87,7 +87,7 @@ Trainer::Trainer(Network& network, Dataset& data, TrainerSettings settings, Inde
   if (settings_.all_reduce || batch > kMostRowsInOneSum) steps_per_run_ = 0;
   if (steps_per_run_ == 0) {
     gradient_ = Buffer(device_, count, item);
-    blocks_ = update_blocks(model_, optimizer_, gradient_.data(), Lane{});
+    blocks_ = update_blocks(model_, optimizer_, gradient_.data(), Worker{});
     if (settings_.all_reduce && !device_.is_host()) host_gradient_.resize(gradient_.bytes());
   }
   steps_.resize(max<Index>(steps_per_run_, 1));

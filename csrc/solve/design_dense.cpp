@@ -115,7 +115,7 @@ class DenseDesign final : public Design {
   }
 
  private:
-  // One lane's memory.
+  // One worker's memory.
   struct Workspace {
     Buffer tile, panel, product, weighted, zeros, losses, squares, memory;
     Matrix sums;
@@ -143,13 +143,13 @@ class DenseDesign final : public Design {
     return Matrix::packed(buffer.data(), real_, rows, cols);
   }
 
-  // Gives each lane zeroed sums of that shape. Large sums get one lane, whose kernels thread.
+  // Gives each worker zeroed sums of that shape. Large sums get one worker, whose kernels thread.
   void prepare(const Sample& sample, Index rows, Index width) {
     const bool shared = device_.is_host() && rows * width * item_ <= 4 << 20;
     const double cycles = sample.rows.count * (rows + 8.0) * (width + 8) * item_ / 64;
-    const Index lanes =
+    const Index workers =
         shared ? min<Index>(cpu::threads_for(cycles), 1 + sample.rows.count / 256) : 1;
-    spaces_.resize(lanes);
+    spaces_.resize(workers);
     for (Workspace& space : spaces_) {
       space.sums = take(space.memory, rows, width);
       device_.zero(space.sums.data, space.sums.size() * item_);
@@ -162,8 +162,8 @@ class DenseDesign final : public Design {
     const auto flat = [&](const Matrix& sums) {
       return Matrix::packed(sums.data, real_, 1, sums.size());
     };
-    for (std::size_t lane = 1; lane < spaces_.size(); ++lane) {
-      device_.convert({flat(spaces_[lane].sums), flat(spaces_[0].sums), true});
+    for (std::size_t worker = 1; worker < spaces_.size(); ++worker) {
+      device_.convert({flat(spaces_[worker].sums), flat(spaces_[0].sums), true});
     }
     return spaces_[0].sums;
   }
@@ -178,7 +178,7 @@ class DenseDesign final : public Design {
     }
   }
 
-  // Calls body(workspace, tile) on every lane. Each row meets `width` columns.
+  // Calls body(workspace, tile) on every worker. Each row meets `width` columns.
   template <class Body>
   void for_each_tile(const Sample& sample, Index width, Poll poll, const Body& body) {
     // Column-major X need not be turned, and short rows would leave most of each vector empty.
@@ -199,9 +199,9 @@ class DenseDesign final : public Design {
         weights = take(weights_, count, 1);
         device_.upload(weights.data, sample.weights.row_range({begin, begin}).data, count * item_);
       }
-      device_.parallel(static_cast<int>(spaces_.size()), [&](const Lane& lane) {
-        Workspace& space = spaces_[lane.index];
-        const Range mine = lane.share(count);
+      device_.parallel(static_cast<int>(spaces_.size()), [&](const Worker& worker) {
+        Workspace& space = spaces_[worker.index];
+        const Range mine = worker.share(count);
         if (mine.size() == 0) return;
         const Index height = ceil_div(mine.size(), ceil_div(mine.size(), tile_rows));
         const Matrix tile = take_tile(space.tile, height, inputs(), by_columns);

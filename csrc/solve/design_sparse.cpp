@@ -49,14 +49,14 @@ class SparseDesign final : public Design {
     const Index size = max<Index>(Index(1e8 / (entries * (entries + targets_))), 16);
     for (Index begin = 0; begin < sample.rows.count; begin += size) {
       const Selection window = sample.rows.window(begin, size);
-      // Each lane owns some rows of the sums. That pays only if rows are long.
+      // Each worker owns some rows of the sums. That pays only if rows are long.
       const int threads = entries < 32 ? 1 : cpu::threads_for(window.count * entries * entries);
-      cpu::run_team(threads, [&](const Lane& lane) {
+      cpu::run_team(threads, [&](const Worker& worker) {
         reader.for_each(window, [&](Index i, const Entries& row) {
           const double weight = weight_of(sample, begin + i);
-          if (lane.index == 0) total += weight;
+          if (worker.index == 0) total += weight;
           for (const auto [j, value] : row) {
-            if (lane.count > 1 && j / 8 % lane.count != lane.index) continue;
+            if (worker.count > 1 && j / 8 % worker.count != worker.index) continue;
             const double weighted = weight * value;
             m[j] += weighted;
             if (j >= inputs()) {

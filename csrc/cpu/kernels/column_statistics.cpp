@@ -1,4 +1,4 @@
-// Each lane summarises its share of the rows, and the lanes' summaries are merged in order.
+// Each worker summarises its share of the rows, and the workers' summaries are merged in order.
 #include "core/dispatch.hpp"
 #include "core/summary.hpp"
 #include "cpu/kernels/copy.hpp"
@@ -230,13 +230,14 @@ class SparseSummaries {
 
 // Column j of `summaries` is a part of column j % table.cols.
 template <class Summaries>
-void merge_in_turn(const Lane& lane, const Summaries& summaries, Index cols, const Matrix& table) {
-  for (int turn = 0; turn < lane.count; ++turn) {
-    const Range part = share(table.cols, (lane.index + turn) % lane.count, lane.count, 8);
+void merge_in_turn(const Worker& worker, const Summaries& summaries, Index cols,
+                   const Matrix& table) {
+  for (int turn = 0; turn < worker.count; ++turn) {
+    const Range part = share(table.cols, (worker.index + turn) % worker.count, worker.count, 8);
     for (Index first = 0; first < cols; first += table.cols) {
       for (Index j = part.begin; j < part.end; ++j) merge_into(table, j, summaries[first + j]);
     }
-    lane.wait();
+    worker.wait();
   }
 }
 
@@ -245,11 +246,11 @@ void dense_statistics(const Matrix& x, Selection rows, const Matrix& weights, co
   if (rows.count == 0) return;
   const double cycles = rows.count * (6.0 * ceil_div(x.cols, kWidth<T>) + 4);
   const Index threads = min<Index>(threads_for(cycles), ceil_div(rows.count, 128));
-  run_team(static_cast<int>(threads), [&](const Lane& lane) {
+  run_team(static_cast<int>(threads), [&](const Worker& worker) {
     Scratch scratch;
     DenseSummaries<T> summaries(x, weights, scratch);
-    summaries.add(rows.part(lane.share(rows.count)));
-    merge_in_turn(lane, summaries, x.cols, table);
+    summaries.add(rows.part(worker.share(rows.count)));
+    merge_in_turn(worker, summaries, x.cols, table);
   });
 }
 
@@ -284,18 +285,18 @@ void dense_statistics(const ColumnStatistics& op) {
 void sparse_statistics(const ColumnStatistics& op) {
   const Csr& x = op.x.sparse;
   const double entries = static_cast<double>(x.nonzeros) * op.rows.count / x.rows;
-  // A lane pays for a summary of every column.
+  // A worker pays for a summary of every column.
   const int threads =
       min(threads_for(8 * entries), static_cast<int>(min(1 + entries / (4 * x.cols), 1e3)));
-  run_team(threads, [&](const Lane& lane) {
+  run_team(threads, [&](const Worker& worker) {
     Scratch scratch;
     SparseSummaries summaries(x.cols, scratch);
     with_float(op.real, [&]<class T>() {
       with_index(x.index_type, [&]<class I>() {
-        summaries.add<T, I>(x, op.weights, op.rows.part(lane.share(op.rows.count)));
+        summaries.add<T, I>(x, op.weights, op.rows.part(worker.share(op.rows.count)));
       });
     });
-    merge_in_turn(lane, summaries, x.cols, op.statistics);
+    merge_in_turn(worker, summaries, x.cols, op.statistics);
   });
 }
 

@@ -109,16 +109,16 @@ void add_losses(const Loss& op, double scale, Index terms, double* sums) {
   const bool is_cheap = !is_softmax && op.criterion.kind != LossKind::sigmoid_cross_entropy;
   const double cycles = (is_cheap ? 0.6 : 2.0) * static_cast<double>(op.outputs.size());
   const int threads = static_cast<int>(min<Index>(threads_for(cycles), ceil_div(total, grain)));
-  if (threads == 1) return run_team(1, [&](const Lane&) { part(op, {0, total}, scale, sums); });
+  if (threads == 1) return run_team(1, [&](const Worker&) { part(op, {0, total}, scale, sums); });
 
   Scratch scratch;
   const Index stride = round_up(terms, kCacheLine / sizeof(double));
   double* partials = scratch.zeros<double>(threads * stride);
-  run_team(threads, [&](const Lane& lane) {
-    part(op, lane.share(total, grain), scale, partials + lane.index * stride);
+  run_team(threads, [&](const Worker& worker) {
+    part(op, worker.share(total, grain), scale, partials + worker.index * stride);
   });
-  for (int lane = 0; lane < threads; ++lane) {
-    for (Index term = 0; term < terms; ++term) sums[term] += partials[lane * stride + term];
+  for (int worker = 0; worker < threads; ++worker) {
+    for (Index term = 0; term < terms; ++term) sums[term] += partials[worker * stride + term];
   }
 }
 

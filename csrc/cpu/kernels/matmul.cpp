@@ -205,41 +205,41 @@ void multiply(const Matmul& op) {
   finish<T>(op);
 }
 
-// Each lane takes a block of c, in the grid whose blocks have the least of a and b to read.
+// Each worker takes a block of c, in the grid whose blocks have the least of a and b to read.
 template <class T>
-void share_result(const Matmul& op, const Lane& lane) {
+void share_result(const Matmul& op, const Worker& worker) {
   const Index m = op.c.rows, n = op.c.cols;
   constexpr Index kRowGrain = 4, kColGrain = 2 * kWidth<T>;
   Index across = 1;
   double least = __builtin_inf();
-  for (Index parts = 1; parts <= lane.count; ++parts) {
-    if (lane.count % parts != 0) continue;
-    const double rows = ceil_div(ceil_div(m, kRowGrain), lane.count / parts) * kRowGrain;
+  for (Index parts = 1; parts <= worker.count; ++parts) {
+    if (worker.count % parts != 0) continue;
+    const double rows = ceil_div(ceil_div(m, kRowGrain), worker.count / parts) * kRowGrain;
     const double cols = ceil_div(ceil_div(n, kColGrain), parts) * kColGrain;
     // In multiply-adds: a value of b is packed, which costs more than reading one of a.
     // Whole rows of c are a little better, since the next kernel is likely to share it out so too.
     const double cost = rows * cols * (parts > 1 ? 1 + 3.0 / op.a.cols : 1) + 4 * rows + 12 * cols;
     if (cost < least) least = cost, across = parts;
   }
-  multiply<T>(block_of(op, share(m, lane.index / across, lane.count / across, kRowGrain),
-                       share(n, lane.index % across, across, kColGrain)));
+  multiply<T>(block_of(op, share(m, worker.index / across, worker.count / across, kRowGrain),
+                       share(n, worker.index % across, across, kColGrain)));
 }
 
-// For a small c, each lane takes a part of the inner dimension instead.
+// For a small c, each worker takes a part of the inner dimension instead.
 template <class T>
 void share_inner(const Matmul& op, int threads) {
   const Index stride = round_up(op.c.size(), kCacheLine);
   Scratch scratch;
   T* partials = scratch.take<T>(threads * stride);
-  const auto partial = [&](int lane) {
-    return Matrix::packed(partials + lane * stride, op.c.dtype, op.c.rows, op.c.cols);
+  const auto partial = [&](int worker) {
+    return Matrix::packed(partials + worker * stride, op.c.dtype, op.c.rows, op.c.cols);
   };
-  run_team(threads, [&](const Lane& lane) {
-    const Range inner = lane.share(op.a.cols, kWidth<T>);
-    multiply<T>({op.a.col_range(inner), op.b.row_range(inner), partial(lane.index)});
-    lane.wait();
-    if (lane.index > 0) return;
-    for (int l = 0; l < lane.count; ++l) copy<T>(partial(l), op.c, op.accumulate || l > 0);
+  run_team(threads, [&](const Worker& worker) {
+    const Range inner = worker.share(op.a.cols, kWidth<T>);
+    multiply<T>({op.a.col_range(inner), op.b.row_range(inner), partial(worker.index)});
+    worker.wait();
+    if (worker.index > 0) return;
+    for (int l = 0; l < worker.count; ++l) copy<T>(partial(l), op.c, op.accumulate || l > 0);
     finish<T>(op);
   });
 }
@@ -260,14 +260,14 @@ void matmul(const Matmul& op) {
     double cycles = (m * n * (k + 4) / 2 + k * (m + n)) / kWidth<T>;
     if (cycles > 5'000 && cycles < 50'000) cycles = max(cycles, Forms<T>(op).least());
     const int threads = threads_for(cycles);
-    // Sharing the inner dimension also leaves each lane whole rows of a row-major b, which in a
+    // Sharing the inner dimension also leaves each worker whole rows of a row-major b, which in a
     // small step of a wide layer are the weights that it has just updated.
     const bool long_inner = k >= 8 * max(m, n) || (op.b.col_stride == 1 && k >= 8 * threads * m);
     if (threads > 1 && m * n <= 1 << 16 && long_inner && k >= 64 * threads) {
       return share_inner<T>(op, threads);
     }
-    run_team(threads, [&](const Lane& lane) {
-      lane.count == 1 ? multiply<T>(op) : share_result<T>(op, lane);
+    run_team(threads, [&](const Worker& worker) {
+      worker.count == 1 ? multiply<T>(op) : share_result<T>(op, worker);
     });
   });
 }

@@ -9,7 +9,7 @@
 
 namespace fastlin::cpu::FASTLIN_ISA {
 
-// One lane's features, and what is to be done with them.
+// One worker's features, and what is to be done with them.
 struct ChunkSource {
   Matrix x;
   Standardizer standardizer;  // unless it is folded into the weights

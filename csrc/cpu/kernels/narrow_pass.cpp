@@ -4,12 +4,13 @@
 // and is multiplied backward, while the next chunk is prefetched. One team of threads runs all the
 // steps, in either of two ways:
 //
-//   by features  Each lane owns a slice of the weights, which never leaves its cache. One barrier a
-//                chunk lets every lane add up the partial outputs; all then find the same loss.
-//   by rows      Each lane has all the weights and a share of the batch. One barrier a step lets
-//                every lane add up the partial gradients; all then take the same step.
+//   by features  Each worker owns a slice of the weights, which never leaves its cache. One barrier
+//   a
+//                chunk lets every worker add up the partial outputs; all then find the same loss.
+//   by rows      Each worker has all the weights and a share of the batch. One barrier a step lets
+//                every worker add up the partial gradients; all then take the same step.
 //
-// What lanes read from each other is double-buffered: a lane can be at most one barrier ahead.
+// What workers read from each other is double-buffered: a worker can be at most one barrier ahead.
 #include "core/dispatch.hpp"
 #include "cpu/kernels/narrow_chunks.hpp"
 #include "cpu/kernels/narrow_slice.hpp"
@@ -25,12 +26,12 @@ constexpr Index kMostOutputs = 40;
 constexpr Index kFeatureGrain = 16;
 
 struct Plan {
-  int lanes;
+  int workers;
   bool by_features;
   bool by_columns;
 };
 
-// Whether vectors should run down the columns. They save adding up lanes for each row and output,
+// Whether vectors should run down the columns. They save adding up workers for each row and output,
 // but unless X is column-major it must be turned, which costs least if it is copied anyway.
 template <class T>
 bool by_columns(const Pass& pass, Index rows) {
@@ -65,21 +66,23 @@ Plan plan(const Pass& pass) {
 
   Plan best{1, false, columns};
   double least = 0.9 * (products + loss + update);
-  const auto consider = [&](int lanes, bool by_features, double cycles) {
-    if (cycles < least) least = cycles, best = {lanes, by_features, columns};
+  const auto consider = [&](int workers, bool by_features, double cycles) {
+    if (cycles < least) least = cycles, best = {workers, by_features, columns};
   };
-  for (int lanes = 2; lanes <= threads; ++lanes) {
-    const double exchange = lanes * 6.0 * outputs;  // for each vector of the other lanes' results
-    consider(lanes, false, (products + loss) / lanes + update + kBarrier + exchange * vectors);
-    if (inputs < lanes * kFeatureGrain) continue;
-    const double chunks = ceil_div(rows, chunk_rows(ceil_div(inputs, lanes) * sizeof(T)));
-    consider(lanes, true,
-             (products + update) / lanes + loss + chunks * kBarrier + exchange * rows / kWidth<T>);
+  for (int workers = 2; workers <= threads; ++workers) {
+    const double exchange =
+        workers * 6.0 * outputs;  // for each vector of the other workers' results
+    consider(workers, false, (products + loss) / workers + update + kBarrier + exchange * vectors);
+    if (inputs < workers * kFeatureGrain) continue;
+    const double chunks = ceil_div(rows, chunk_rows(ceil_div(inputs, workers) * sizeof(T)));
+    consider(
+        workers, true,
+        (products + update) / workers + loss + chunks * kBarrier + exchange * rows / kWidth<T>);
   }
   return best;
 }
 
-// What a lane shows the others.
+// What a worker shows the others.
 template <class T>
 struct Published {
   T* partials[2];  // of the outputs or of the gradient
@@ -87,20 +90,20 @@ struct Published {
 };
 
 template <class T, class Chunks>
-class NarrowLane {
+class NarrowWorker {
  public:
-  NarrowLane(const Pass& pass, const Lane& lane, bool by_features, Published<T>* published)
+  NarrowWorker(const Pass& pass, const Worker& worker, bool by_features, Published<T>* published)
       : pass_(pass),
         model_(pass.model),
-        lane_(lane),
+        worker_(worker),
         published_(published),
-        shares_features_(by_features && lane.count > 1),
-        shares_rows_(!by_features && lane.count > 1),
+        shares_features_(by_features && worker.count > 1),
+        shares_rows_(!by_features && worker.count > 1),
         descends_(pass.goal == Goal::descend),
         outputs_(model_.outputs()),
         batch_size_(descends_ ? pass.batch_size : pass.examples.rows.count),
         steps_(descends_ ? pass.step_count() : 1),
-        features_(shares_features_ ? lane.share(model_.inputs(), kFeatureGrain)
+        features_(shares_features_ ? worker.share(model_.inputs(), kFeatureGrain)
                                    : Range{0, model_.inputs()}),
         slice_(model_, features_),
         has_gradient_(descends_ || pass.gradient),
@@ -114,32 +117,32 @@ class NarrowLane {
     if (has_gradient_) gradient_ = scratch_.zeros<T>(slice_.size());
     if (folded()) slice_.fold(parameters_);
 
-    Published<T>& mine = published[lane.index];
+    Published<T>& mine = published[worker.index];
     const Index shared = shares_features_            ? outputs_ * chunk_
                          : shares_rows_ && gradient_ ? slice_.size()
                                                      : 0;
     for (T*& partial : mine.partials) partial = scratch_.zeros<T>(shared);
     mine.sums = sums_ =
-        lane.index == 0 ? pass.loss_sums : scratch_.zeros<double>(steps_ * model_.terms());
+        worker.index == 0 ? pass.loss_sums : scratch_.zeros<double>(steps_ * model_.terms());
   }
 
   void run() {
     for (Index step = 0; step < steps_; ++step) take_batch(step);
-    lane_.wait();  // nobody is still reading the model's buffers or adding to the sums
+    worker_.wait();  // nobody is still reading the model's buffers or adding to the sums
 
-    if (folded() && gradient_ && lane_.index == 0) slice_.unfold(gradient_);
-    if (shares_features_ || lane_.index == 0) {
+    if (folded() && gradient_ && worker_.index == 0) slice_.unfold(gradient_);
+    if (shares_features_ || worker_.index == 0) {
       slice_.give_back(gradient_, pass_.gradient);
       slice_.give_back(parameters_, descends_ ? model_.parameters : nullptr);
       slice_.give_back(first_, pass_.optimizer.first);
       slice_.give_back(second_, pass_.optimizer.second);
     }
-    if (shares_rows_ && lane_.index == 0 && sums_) {
-      for (int other = 1; other < lane_.count; ++other) {
+    if (shares_rows_ && worker_.index == 0 && sums_) {
+      for (int other = 1; other < worker_.count; ++other) {
         for (Index i = 0; i < steps_ * model_.terms(); ++i) sums_[i] += published_[other].sums[i];
       }
     }
-    lane_.wait();  // nor this lane's scratch memory
+    worker_.wait();  // nor this worker's scratch memory
   }
 
  private:
@@ -149,8 +152,9 @@ class NarrowLane {
     const Matrix x = pass_.examples.features.dense.col_range(features_);
     const bool readable = x.dtype == kDType<T> && Chunks::can_read(x, pass_.examples.rows);
     const bool in_place = readable && (!model_.standardizer || (!descends_ && slice_.can_fold()));
-    // Lanes that share features must agree on the chunks, whatever their own slices' widths.
-    const Index width = shares_features_ ? ceil_div(model_.inputs(), lane_.count) : model_.inputs();
+    // Workers that share features must agree on the chunks, whatever their own slices' widths.
+    const Index width =
+        shares_features_ ? ceil_div(model_.inputs(), worker_.count) : model_.inputs();
     const Index chunk = Chunks::rows_in_chunk(width, outputs_, has_gradient_ || !in_place);
     return {
         x,        in_place ? Standardizer{} : model_.standardizer.from(features_.begin, kDType<T>),
@@ -164,13 +168,13 @@ class NarrowLane {
   }
   Selection rows_of(Index step) const {
     const Selection batch = batch_of(step);
-    return shares_rows_ ? batch.part(lane_.share(batch.count, kDotRows)) : batch;
+    return shares_rows_ ? batch.part(worker_.share(batch.count, kDotRows)) : batch;
   }
 
   void take_batch(Index step) {
     const Selection rows = rows_of(step);
     T* const gradient =
-        shares_rows_ && gradient_ ? published_[lane_.index].partials[step & 1] : gradient_;
+        shares_rows_ && gradient_ ? published_[worker_.index].partials[step & 1] : gradient_;
     const Tuning<double>& tuning = pass_.optimizer.rule.tuning;
     const bool plain = descends_ && !first_ && tuning.l1 == 0 && !pass_.optimizer.column_tuning;
     const bool direct = Chunks::kCanStep && plain && !shares_rows_ && rows.count <= chunk_;
@@ -210,8 +214,8 @@ class NarrowLane {
     } while (begin < rows.count);
 
     if (shares_rows_ && gradient_) {
-      lane_.wait();
-      if (descends_ || lane_.index == 0) add_partials(step & 1, {0, slice_.size()}, gradient_, 0);
+      worker_.wait();
+      if (descends_ || worker_.index == 0) add_partials(step & 1, {0, slice_.size()}, gradient_, 0);
     }
     if (descends_ && !direct) update(pass_.steps[step]);
   }
@@ -229,10 +233,10 @@ class NarrowLane {
   void forward(Selection chunk, Selection next) {
     prefetch_targets(next);
     const int side = chunks_done_++ & 1;
-    T* const partial = shares_features_ ? published_[lane_.index].partials[side] : logits_;
+    T* const partial = shares_features_ ? published_[worker_.index].partials[side] : logits_;
     chunks_.forward(chunk, next, slice_.weights(parameters_),
                     {partial, kDType<T>, outputs_, chunk.count, chunk_, 1});
-    if (shares_features_) lane_.wait();
+    if (shares_features_) worker_.wait();
 
     for (Index c = 0; c < outputs_; ++c) {
       const Range row{c * chunk_, c * chunk_ + chunk.count};
@@ -246,11 +250,11 @@ class NarrowLane {
     }
   }
 
-  // In the lanes' order, so that every lane gets the same bits.
+  // In the workers' order, so that every worker gets the same bits.
   void add_partials(int side, Range range, T* total, T start) const {
     for (Index i = range.begin; i < range.end; i += W) {
       Vec<T> sum = broadcast(start);
-      for (int l = 0; l < lane_.count; ++l) sum += load(published_[l].partials[side] + i);
+      for (int l = 0; l < worker_.count; ++l) sum += load(published_[l].partials[side] + i);
       store(total + i, sum);
     }
   }
@@ -289,7 +293,7 @@ class NarrowLane {
 
   const Pass& pass_;
   const Model& model_;
-  const Lane& lane_;
+  const Worker& worker_;
   Published<T>* const published_;
   const bool shares_features_, shares_rows_, descends_;
   const Index outputs_, batch_size_, steps_;
@@ -319,12 +323,12 @@ bool narrow_pass(const Pass& pass) {
   with_float(model.real, [&]<class T>() {
     const Plan chosen = plan<T>(pass);
     Scratch scratch;
-    auto* published = scratch.take<Published<T>>(chosen.lanes);
-    run_team(chosen.lanes, [&](const Lane& lane) {
+    auto* published = scratch.take<Published<T>>(chosen.workers);
+    run_team(chosen.workers, [&](const Worker& worker) {
       if (chosen.by_columns) {
-        NarrowLane<T, ColumnChunks<T>>(pass, lane, chosen.by_features, published).run();
+        NarrowWorker<T, ColumnChunks<T>>(pass, worker, chosen.by_features, published).run();
       } else {
-        NarrowLane<T, RowChunks<T>>(pass, lane, chosen.by_features, published).run();
+        NarrowWorker<T, RowChunks<T>>(pass, worker, chosen.by_features, published).run();
       }
     });
   });

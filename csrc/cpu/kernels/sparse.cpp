@@ -94,16 +94,16 @@ const T* Sparse<T>::common_outputs(const T* offset, Index inputs, const Matrix& 
   if (parameters.rows > inputs)
     __builtin_memcpy(common, parameters.at<T>(inputs), width * sizeof(T));
   if (!offset) return common;
-  // Each lane takes the rows that it is likely to have just updated.
+  // Each worker takes the rows that it is likely to have just updated.
   const int threads = threads_for(0.5 * inputs * width);
   Scratch temporary;
   T* parts = temporary.zeros<T>(threads * width);
-  run_team(threads, [&](const Lane& lane) {
-    const Range mine = lane.share(inputs, kCacheLine);
-    sum_multiples(offset + mine.begin, parameters.row_range(mine), parts + lane.index * width);
+  run_team(threads, [&](const Worker& worker) {
+    const Range mine = worker.share(inputs, kCacheLine);
+    sum_multiples(offset + mine.begin, parameters.row_range(mine), parts + worker.index * width);
   });
-  for (Index lane = 0; lane < threads; ++lane) {
-    for (Index k = 0; k < width; ++k) common[k] -= parts[lane * width + k];
+  for (Index worker = 0; worker < threads; ++worker) {
+    for (Index k = 0; k < width; ++k) common[k] -= parts[worker * width + k];
   }
   return common;
 }
@@ -203,8 +203,8 @@ void sparse_forward(const SparseLayer& op) {
   });
 }
 
-// Each lane owns some of the gradient's rows and looks at every entry, so none needs a gradient of
-// its own, and the order of the sums does not depend on the number of lanes.
+// Each worker owns some of the gradient's rows and looks at every entry, so none needs a gradient
+// of its own, and the order of the sums does not depend on the number of workers.
 void sparse_backward(const SparseLayer& op) {
   with_float(op.outputs.dtype, [&]<class T>() {
     const Matrix& gradient = op.parameters;

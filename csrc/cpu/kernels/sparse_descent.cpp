@@ -168,7 +168,7 @@ bool sparse_descent(const Pass& pass) {
   const Index batch = min(pass.batch_size, pass.examples.rows.count);
   if (batch > 2048 && static_cast<double>(x.nonzeros) / x.rows * batch > x.cols) return false;
 
-  run_team(1, [&](const Lane&) { LazyDescent<T>(pass).run(); });
+  run_team(1, [&](const Worker&) { LazyDescent<T>(pass).run(); });
   return true;
 }
 

@@ -49,23 +49,23 @@ class Evaluation {
   void evaluate() {
     const double cycles =
         2 * Sparse<T>::cycles(pass_.examples.features.sparse, pass_.examples.rows.count, width_);
-    // A lane pays for clearing and adding up a gradient of its own.
+    // A worker pays for clearing and adding up a gradient of its own.
     const double worthwhile =
         pass_.gradient ? 1 + cycles / (2.0 * inputs_ * stride_ / kWidth<T>) : cycles;
     const int threads = static_cast<int>(min<double>(threads_for(cycles), worthwhile));
     parts_ = scratch_.take<Part>(threads);
-    run_team(threads, [&](const Lane& lane) {
+    run_team(threads, [&](const Worker& worker) {
       Scratch scratch;
-      parts_[lane.index] =
-          visit(pass_.examples.rows.part(lane.share(pass_.examples.rows.count)), scratch);
-      lane.wait();
-      collect(lane, scratch);
-      lane.wait();  // the others may still be reading this lane's part
+      parts_[worker.index] =
+          visit(pass_.examples.rows.part(worker.share(pass_.examples.rows.count)), scratch);
+      worker.wait();
+      collect(worker, scratch);
+      worker.wait();  // the others may still be reading this worker's part
     });
   }
 
  private:
-  // What one lane's rows add up to.
+  // What one worker's rows add up to.
   struct Part {
     double* losses;
     Matrix scattered;
@@ -136,15 +136,15 @@ class Evaluation {
     });
   }
 
-  void collect(const Lane& lane, Scratch& scratch) const {
-    for (int l = 0; lane.index == 0 && l < lane.count; ++l) {
+  void collect(const Worker& worker, Scratch& scratch) const {
+    for (int l = 0; worker.index == 0 && l < worker.count; ++l) {
       for (Index t = 0; t < pass_.model.terms(); ++t) pass_.loss_sums[t] += parts_[l].losses[t];
     }
     if (!pass_.gradient) return;
     const Matrix gradient = pass_.model.block(pass_.gradient, 0);
-    const Range owned = lane.share(gradient.rows, kCacheLine);
+    const Range owned = worker.share(gradient.rows, kCacheLine);
     T* totals = scratch.zeros<T>(width_);
-    for (int l = 0; l < lane.count; ++l) {
+    for (int l = 0; l < worker.count; ++l) {
       for (Index k = 0; k < width_; ++k) totals[k] += parts_[l].totals[k];
       const Matrix from = parts_[l].scattered.row_range(owned), to = gradient.row_range(owned);
       stride_ == width_ ? copy<T>(flat(from), flat(to), l > 0) : copy<T>(from, to, l > 0);

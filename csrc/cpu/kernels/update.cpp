@@ -103,8 +103,8 @@ template void update_span(const UpdateRule&, const Tuning<double>&, const StepSt
 
 void update(const Update& op) {
   const StepState& step = op.stored_step ? *op.stored_step : op.step;
-  // Each lane takes a part of every large block: the rows that it worked on in the products. Small
-  // blocks are laid end to end, so that many of them are shared out as well as one large one.
+  // Each worker takes a part of every large block: the rows that it worked on in the products.
+  // Small blocks are laid end to end, so that many of them are shared out as well as one large one.
   constexpr Index kGrain = 64, kLarge = 1 << 14;
   Index total = 0, in_small = 0;
   for (Index b = 0; b < op.block_count; ++b) {
@@ -113,18 +113,18 @@ void update(const Update& op) {
     if (size < kLarge) in_small += round_up(size, kGrain);
   }
   const double cycles = static_cast<double>(total) * (op.rule.method == Method::adam ? 1.2 : 0.5);
-  run_team(threads_for(cycles), [&](const Lane& lane) {
-    Range small = lane.share(in_small, kGrain);
+  run_team(threads_for(cycles), [&](const Worker& worker) {
+    Range small = worker.share(in_small, kGrain);
     for (Index b = 0; b < op.block_count; ++b) {
       const UpdateBlock& block = op.blocks[b];
       const Index size = block.parameters.size();
       with_float(block.parameters.dtype, [&]<class T>() {
         if (op.column_tuning) {
-          return update_columns<T>(op, step, block, lane.share(block.parameters.rows));
+          return update_columns<T>(op, step, block, worker.share(block.parameters.rows));
         }
         update_elements<T>(op, step, block,
                            size >= kLarge
-                               ? lane.share(size, kGrain)
+                               ? worker.share(size, kGrain)
                                : Range{max<Index>(small.begin, 0), min(small.end, size)});
       });
       if (size < kLarge)
