@@ -36,7 +36,7 @@ class NumpyNetwork:
     loss: str
     activation: str = "relu"
     bias: bool = True
-    huber_delta: float = 1.0
+    loss_parameter: float = 1.0
 
     @property
     def size(self):
@@ -59,7 +59,7 @@ class NumpyNetwork:
     def evaluate(self, parameters, X, targets, row_weights):
         """The weighted sum of the losses, and its gradient."""
         *inputs, outputs = self.forward(parameters, X)
-        losses, delta = loss_and_slope(self.loss, outputs, targets, self.huber_delta)
+        losses, delta = loss_and_slope(self.loss, outputs, targets, self.loss_parameter)
         delta = delta * row_weights[:, None]
         gradient = np.empty(self.size)
         layers = zip(inputs, self.blocks(parameters), self.blocks(gradient), strict=True)

@@ -57,7 +57,8 @@ py::array read_buffer(Device& device, std::shared_ptr<const Buffer> buffer, DTyp
 }
 
 BoundDataset::BoundDataset(py::handle x, DType real, int device, py::handle labels,
-                           py::handle values, py::handle weights, py::handle subset)
+                           py::handle values, py::handle weights, py::handle subset,
+                           py::handle offsets)
     : ordinal_(device) {
   Features features;
   Place place{device};
@@ -75,7 +76,8 @@ BoundDataset::BoundDataset(py::handle x, DType real, int device, py::handle labe
     }
     if (!on_host) place = dense_->place();
   }
-  const Targets targets{keep(labels, index_type(labels)), keep(values, real), keep(weights, real)};
+  const Targets targets{keep(labels, index_type(labels)), keep(values, real), keep(weights, real),
+                        keep(offsets, real)};
   if (targets.labels.cols > 1 || targets.weights.cols > 1) {
     throw py::value_error("labels and weights must be vectors");
   }
@@ -110,12 +112,13 @@ void bind_dataset(py::module_& module) {
   using namespace py::literals;
   py::class_<BoundDataset>(module, "Dataset")
       .def(py::init([](py::handle x, bool float64, int device, py::handle labels, py::handle values,
-                       py::handle weights, py::handle subset) {
+                       py::handle weights, py::handle subset, py::handle offsets) {
              return std::make_unique<BoundDataset>(x, real_type(float64), device, labels, values,
-                                                   weights, subset);
+                                                   weights, subset, offsets);
            }),
            "X"_a, py::kw_only(), "float64"_a, "device"_a = -1, "labels"_a = py::none(),
-           "values"_a = py::none(), "weights"_a = py::none(), "subset"_a = py::none())
+           "values"_a = py::none(), "weights"_a = py::none(), "subset"_a = py::none(),
+           "offsets"_a = py::none())
       .def_property_readonly("rows", [](BoundDataset& self) { return self.get().rows().count; });
 }
 

@@ -16,6 +16,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("set_num_threads", cpu::set_threads);
   module.def("cuda_devices", bindings::cuda_devices);
   bindings::bind_ops(module);
+  bindings::bind_losses(module);
   bindings::bind_dataset(module);
   bindings::bind_network(module);
   bindings::bind_trainer(module);

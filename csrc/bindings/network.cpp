@@ -6,7 +6,7 @@ namespace fastlin::bindings {
 namespace {
 
 BoundNetwork make_network(std::vector<Index> widths, bool float64, int device,
-                          std::string_view loss, double huber_delta, Index members, bool bias,
+                          std::string_view loss, double loss_parameter, Index members, bool bias,
                           std::string_view activation, double dropout, bool tf32, py::handle shift,
                           py::handle scale) {
   if (!(dropout >= 0 && dropout < 1)) throw py::value_error("dropout must be in [0, 1)");
@@ -17,12 +17,7 @@ BoundNetwork make_network(std::vector<Index> widths, bool float64, int device,
                                                            {"tanh", Activation::tanh},
                                                            {"sigmoid", Activation::sigmoid}}),
               .dropout = dropout,
-              .criterion = {parse<LossKind>(loss, {{"softmax", LossKind::softmax_cross_entropy},
-                                                   {"sigmoid", LossKind::sigmoid_cross_entropy},
-                                                   {"squared_error", LossKind::squared_error},
-                                                   {"absolute_error", LossKind::absolute_error},
-                                                   {"huber", LossKind::huber}}),
-                            huber_delta, members},
+              .criterion = {loss_named(loss), loss_parameter, members},
               .tf32 = tf32};
   std::optional<py::array> shifts, scales;
   if (!shift.is_none() || !scale.is_none()) {
@@ -51,12 +46,12 @@ py::array evaluate(const BoundNetwork& self, BoundDataset& data, py::handle grad
   return py::array_t<double>(std::ssize(sums), sums.data());
 }
 
-py::tuple predict(const BoundNetwork& self, py::handle x, std::string_view link_name) {
-  const Link link = parse<Link>(link_name, {{"classes", Link::classes},
-                                            {"outputs", Link::outputs},
-                                            {"sigmoid", Link::sigmoid},
-                                            {"softmax", Link::softmax},
-                                            {"log_softmax", Link::log_softmax}});
+py::tuple predict(const BoundNetwork& self, py::handle x, std::string_view readout_name) {
+  const Readout readout = parse<Readout>(readout_name, {{"classes", Readout::classes},
+                                                        {"outputs", Readout::outputs},
+                                                        {"sigmoid", Readout::sigmoid},
+                                                        {"softmax", Readout::softmax},
+                                                        {"log_softmax", Readout::log_softmax}});
   const Model& model = self.network.model();
   std::optional<BoundDataset> temporary;
   BoundDataset& data = py::isinstance<BoundDataset>(x)
@@ -65,8 +60,8 @@ py::tuple predict(const BoundNetwork& self, py::handle x, std::string_view link_
   self.check_device(data);
 
   const Index sizes[] = {data.get().rows().count, model.outputs()};
-  const Shape shape(sizes, link == Link::classes ? 1 : 2);
-  const DType dtype = link == Link::classes ? DType::int64 : model.real;
+  const Shape shape(sizes, readout == Readout::classes ? 1 : 2);
+  const DType dtype = readout == Readout::classes ? DType::int64 : model.real;
   const Array result = temporary && data.dense()
                            ? data.dense()->empty(dtype, shape)
                            : Array::write(py::array(numpy_type(dtype), shape), "result");
@@ -75,7 +70,7 @@ py::tuple predict(const BoundNetwork& self, py::handle x, std::string_view link_
     // Giving up the GIL for a few microseconds can cost milliseconds to get it back.
     std::optional<py::gil_scoped_release> released;
     if (double(sizes[0]) * double(model.parameter_count()) > 1e5) released.emplace();
-    finite = self.network.predict(data.get(), link, result.data(), result.place().is_host(),
+    finite = self.network.predict(data.get(), readout, result.data(), result.place().is_host(),
                                   SignalPoll{});
   }
   return py::make_tuple(result.result(), finite);
@@ -92,7 +87,7 @@ void bind_network(py::module_& module) {
   using namespace py::literals;
   py::class_<BoundNetwork>(module, "Network")
       .def(py::init(&make_network), "widths"_a, py::kw_only(), "float64"_a, "device"_a = -1,
-           "loss"_a = "softmax", "huber_delta"_a = 1.0, "members"_a = 1, "bias"_a = true,
+           "loss"_a = "softmax", "loss_parameter"_a = 1.0, "members"_a = 1, "bias"_a = true,
            "activation"_a = "relu", "dropout"_a = 0.0, "tf32"_a = false, "shift"_a = py::none(),
            "scale"_a = py::none())
       .def_property_readonly(

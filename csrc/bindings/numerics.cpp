@@ -6,11 +6,11 @@
 #include "bindings/host_arrays.hpp"
 #include "core/dispatch.hpp"
 #include "core/summary.hpp"
+#include "engine/statistics.hpp"
 #include "solve/cholesky.hpp"
 #include "solve/compaction.hpp"
 #include "solve/design.hpp"
 #include "solve/lbfgs.hpp"
-#include "engine/statistics.hpp"
 
 namespace fastlin::bindings {
 namespace {
@@ -58,8 +58,6 @@ py::array merge_statistics(py::handle first, py::handle second) {
 }
 
 py::dict network_settings(const BoundNetwork& bound) {
-  constexpr const char* kLosses[] = {"softmax", "sigmoid", "squared_error", "absolute_error",
-                                     "huber"};
   constexpr const char* kActivations[] = {"identity", "relu", "tanh", "sigmoid"};
   const Model& model = bound.network.model();
   const auto vector = [&](const void* stored) -> py::object {
@@ -68,14 +66,13 @@ py::dict network_settings(const BoundNetwork& bound) {
     bound.network.device().download(values.mutable_data(), stored, values.nbytes());
     return values;
   };
-  return py::dict("widths"_a = std::vector<Index>(model.widths, model.widths + model.layers + 1),
-                  "float64"_a = model.real == DType::float64, "device"_a = bound.ordinal,
-                  "loss"_a = kLosses[static_cast<int>(model.criterion.kind)],
-                  "huber_delta"_a = model.criterion.huber_delta,
-                  "members"_a = model.criterion.members, "bias"_a = model.bias,
-                  "activation"_a = kActivations[static_cast<int>(model.activation)],
-                  "tf32"_a = model.tf32, "shift"_a = vector(model.standardizer.shift),
-                  "scale"_a = vector(model.standardizer.scale));
+  return py::dict(
+      "widths"_a = std::vector<Index>(model.widths, model.widths + model.layers + 1),
+      "float64"_a = model.real == DType::float64, "device"_a = bound.ordinal,
+      "loss"_a = model.criterion.traits().name, "loss_parameter"_a = model.criterion.parameter,
+      "members"_a = model.criterion.members, "bias"_a = model.bias,
+      "activation"_a = kActivations[static_cast<int>(model.activation)], "tf32"_a = model.tf32,
+      "shift"_a = vector(model.standardizer.shift), "scale"_a = vector(model.standardizer.scale));
 }
 
 py::tuple storage(BoundDataset& data) {

@@ -30,7 +30,7 @@ class BoundDataset {
  public:
   BoundDataset(py::handle x, DType real, int device, py::handle labels = py::none(),
                py::handle values = py::none(), py::handle weights = py::none(),
-               py::handle subset = py::none());
+               py::handle subset = py::none(), py::handle offsets = py::none());
 
   Dataset& get() { return *dataset_; }
   int ordinal() const { return ordinal_; }
@@ -81,6 +81,9 @@ Enum parse(std::string_view name, std::initializer_list<std::pair<std::string_vi
   throw py::value_error("unknown name '" + std::string(name) + "'");
 }
 
+LossKind loss_named(std::string_view name);
+
+void bind_losses(py::module_& module);
 void bind_dataset(py::module_& module);
 void bind_network(py::module_& module);
 void bind_trainer(py::module_& module);

@@ -36,6 +36,7 @@ struct Targets {
   Matrix labels;   // class indices (int32 or int64); a loss of width 1 takes them as 0 or 1
   Matrix values;   // or a row of targets, of the outputs' type
   Matrix weights;  // an optional real factor for each row
+  Matrix offsets;  // optional, real: a row that is added to each member's outputs
 };
 
 // to[i] = standardizer(from[rows[i]]). Infinities become NaN, which no activation can hide.
@@ -96,20 +97,10 @@ struct Dropout {
   Index layer = 0, first_row = 0, first_unit = 0;
 };
 
-struct Criterion {
-  LossKind kind = LossKind::softmax_cross_entropy;
-  double huber_delta = 1;
-  Index members = 1;  // models side by side in the outputs, all with the same targets
-
-  // How many separate sums a loss reports: one for each softmax or pointwise output.
-  FASTLIN_INLINE Index terms(Index outputs) const {
-    return kind == LossKind::softmax_cross_entropy ? members : outputs;
-  }
-};
-
 enum class Reduction : std::uint8_t { none, sum, mean };
 
 // A loss and its gradient from one visit to the outputs. Row i meets row rows[i] of the targets.
+// Any offsets are added to the outputs in place.
 struct Loss {
   Criterion criterion;
   Matrix outputs;  // float, with contiguous rows

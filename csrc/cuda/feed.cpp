@@ -11,27 +11,27 @@
 namespace fastlin::cuda {
 namespace {
 
-// A data set is these tables. The first four have a row for each of its rows.
-enum Table { kDense, kLabels, kValues, kWeights, kEntries, kColumns, kOffsets, kTables };
+// A data set is these tables. The first five have a row for each of its rows.
+enum Table { kDense, kLabels, kValues, kOffsets, kWeights, kEntries, kColumns, kStarts, kTables };
 using Tables = std::array<Matrix, kTables>;
 
 Tables tables_of(const Features& features, const Targets& targets, DType real) {
-  Tables tables{features.dense, targets.labels, targets.values, targets.weights};
+  Tables tables{features.dense, targets.labels, targets.values, targets.offsets, targets.weights};
   if (const Csr& x = features.sparse) {
     tables[kEntries] = Matrix::packed(x.values, real, x.nonzeros);
     tables[kColumns] = Matrix::packed(x.columns, x.index_type, x.nonzeros);
-    tables[kOffsets] = Matrix::packed(x.offsets, x.index_type, x.rows + 1);
+    tables[kStarts] = Matrix::packed(x.offsets, x.index_type, x.rows + 1);
   }
   return tables;
 }
 
 Examples examples_of(const Tables& tables, Index cols, Selection rows) {
-  const Matrix& offsets = tables[kOffsets];
+  const Matrix& offsets = tables[kStarts];
   const Csr sparse{tables[kEntries].data, tables[kColumns].data, offsets.data,
                    offsets.dtype,         offsets.rows - 1,      cols,
                    tables[kEntries].rows};
   return {{tables[kDense], offsets ? sparse : Csr{}},
-          {tables[kLabels], tables[kValues], tables[kWeights]},
+          {tables[kLabels], tables[kValues], tables[kWeights], tables[kOffsets]},
           rows};
 }
 
@@ -128,7 +128,7 @@ class StreamedFeed final : public Feed {
   Examples open(Selection rows) override {
     const Current current(stream_.card.ordinal);
     Tables sources = host_;
-    if (host_[kOffsets]) gather_sparse(rows, sources);
+    if (host_[kStarts]) gather_sparse(rows, sources);
     const auto rows_of = [&](int t) {
       return t <= kWeights ? rows : Selection::all(sources[t].rows);
     };
@@ -148,14 +148,14 @@ class StreamedFeed final : public Feed {
 
  private:
   Index offset(Index row) const {
-    return with_index(host_[kOffsets].dtype,
-                      [&]<class I>() -> Index { return *host_[kOffsets].at<I>(row); });
+    return with_index(host_[kStarts].dtype,
+                      [&]<class I>() -> Index { return *host_[kStarts].at<I>(row); });
   }
 
   // Any rows may come together, so there is room for all of them to be the longest.
   Tables window_shapes(Index bytes) {
     Index longest = 0, row_bytes = 0;
-    for (Index row = 0; row + 1 < host_[kOffsets].rows; ++row) {
+    for (Index row = 0; row + 1 < host_[kStarts].rows; ++row) {
       longest = max(longest, offset(row + 1) - offset(row));
     }
     const auto per_row = [&](int t) { return t == kEntries || t == kColumns ? longest : 1; };
@@ -164,15 +164,15 @@ class StreamedFeed final : public Feed {
     capacity_ = max<Index>(bytes / row_bytes, 1);
 
     Tables shapes = host_;
-    for (int t = 0; t < kTables; ++t) shapes[t].rows = capacity_ * per_row(t) + (t == kOffsets);
+    for (int t = 0; t < kTables; ++t) shapes[t].rows = capacity_ * per_row(t) + (t == kStarts);
     return shapes;
   }
 
   // Points the sparse tables at a copy of just those rows.
   void gather_sparse(Selection rows, Tables& tables) {
     Index total = 0;
-    with_index(host_[kOffsets].dtype, [&]<class I>() {
-      I* offsets = static_cast<I*>(resize(tables, kOffsets, rows.count + 1));
+    with_index(host_[kStarts].dtype, [&]<class I>() {
+      I* offsets = static_cast<I*>(resize(tables, kStarts, rows.count + 1));
       offsets[0] = 0;
       for (Index i = 0; i < rows.count; ++i) {
         offsets[i + 1] = static_cast<I>(total += offset(rows[i] + 1) - offset(rows[i]));

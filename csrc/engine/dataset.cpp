@@ -58,7 +58,7 @@ Dataset::Dataset(std::shared_ptr<Device> device, DType real, const Features& fea
       engine_(*device_) {
   const Index rows = features.rows();
   if (features.sparse) check_structure(features.sparse);
-  for (const Matrix& target : {targets.labels, targets.values, targets.weights}) {
+  for (const Matrix& target : {targets.labels, targets.values, targets.weights, targets.offsets}) {
     require(!target || target.rows == rows, "X, y and the weights must have as many rows");
   }
   for (Index i = 0; subset.order && i < subset.count; ++i) {
@@ -78,8 +78,10 @@ void Dataset::check(const Model& model, bool needs_targets) const {
                                 " features, but the model expects " +
                                 std::to_string(model.inputs()));
   }
-  if (!needs_targets || features_.rows() == 0) return;
   const Index width = model.outputs() / model.criterion.members;
+  require(!targets_.offsets || targets_.offsets.cols == width,
+          "the offsets must have a column for each output");
+  if (!needs_targets || features_.rows() == 0) return;
   require(bool(targets_.labels) != bool(targets_.values), "give either labels or target values");
   require(!targets_.values || targets_.values.cols == width,
           "the targets must have a column for each output");
@@ -104,6 +106,18 @@ void Dataset::pause(Poll poll) const {
     device_->wait();
     throw;
   }
+}
+
+void Dataset::predict(const Model& model, Selection rows, const Matrix& outputs) {
+  const Examples examples = feed_->open(rows);
+  engine_.run({.model = model, .examples = examples, .outputs = outputs});
+  if (!targets_.offsets) return;
+  const Index width = targets_.offsets.cols;
+  gathered_offsets_.reserve(*device_, rows.count * width, size_of(real_));
+  const Matrix offsets = Matrix::packed(gathered_offsets_.data(), real_, rows.count, width);
+  device_->gather({examples.targets.offsets, examples.rows, {}, offsets});
+  for (Index first = 0; first < outputs.cols; first += width)
+    device_->convert({offsets, outputs.col_range({first, first + width}), true});
 }
 
 void Dataset::evaluate(Pass pass, Selection rows, Poll poll) {

@@ -21,7 +21,6 @@ class Dataset {
   const Targets& targets() const { return targets_; }
   Selection rows() const { return rows_; }
   Feed& feed() { return *feed_; }
-  Engine& engine() { return engine_; }
 
   // The most rows to put through `model` in one call to the device.
   Index window(const Model& model) const;
@@ -32,6 +31,9 @@ class Dataset {
   // Polls between two windows. If that stops the job, nothing is left running: the model's memory
   // may belong to another stream.
   void pause(Poll poll) const;
+
+  // Stores the outputs for one window of rows in device memory, with any offsets added.
+  void predict(const Model& model, Selection rows, const Matrix& outputs);
 
   // Runs an evaluation over any number of `rows`, a window at a time.
   void evaluate(Pass pass, Selection rows, Poll poll);
@@ -45,7 +47,7 @@ class Dataset {
   Index furthest_label_ = 0;
   std::unique_ptr<Feed> feed_;
   Engine engine_;
-  Buffer total_gradient_;
+  Buffer total_gradient_, gathered_offsets_;
 };
 
 // A float32 sum over more rows than this would start to lose digits.

@@ -74,13 +74,13 @@ std::vector<double> Network::evaluate(Dataset& data, double* gradient, double sc
   return sums;
 }
 
-bool Network::predict(Dataset& data, Link link, void* result, bool result_on_host,
+bool Network::predict(Dataset& data, Readout readout, void* result, bool result_on_host,
                       Poll poll) const {
   data.check(model_, false);
   Device& device = data.device();
   const Selection rows = data.rows();
   const Index width = model_.outputs();
-  const bool classes = link == Link::classes, downloads = result_on_host && !device.is_host();
+  const bool classes = readout == Readout::classes, downloads = result_on_host && !device.is_host();
   const Index row_bytes = classes ? Index{sizeof(Index)} : width * size_of(model_.real);
 
   // A CPU should find a window's outputs still cached, but needs enough rows to pay for a trip
@@ -101,13 +101,13 @@ bool Network::predict(Dataset& data, Link link, void* result, bool result_on_hos
     void* const target = downloads ? staged.data() : place;
     const Matrix outputs =
         Matrix::packed(classes ? raw.data() : target, model_.real, window.count, width);
-    data.engine().run({.model = model_, .examples = data.feed().open(window), .outputs = outputs});
+    data.predict(model_, window, outputs);
 
     device.decide(
         {outputs, classes ? static_cast<Index*>(target) : nullptr, flag.data<std::int32_t>()});
-    if (link == Link::sigmoid) device.activate({outputs, outputs, Activation::sigmoid});
-    if (link == Link::softmax || link == Link::log_softmax) {
-      device.softmax({outputs, outputs, link == Link::log_softmax});
+    if (readout == Readout::sigmoid) device.activate({outputs, outputs, Activation::sigmoid});
+    if (readout == Readout::softmax || readout == Readout::log_softmax) {
+      device.softmax({outputs, outputs, readout == Readout::log_softmax});
     }
     if (downloads) device.download(place, target, window.count * row_bytes);
     data.pause(poll);

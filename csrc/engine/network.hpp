@@ -8,7 +8,7 @@
 namespace fastlin {
 
 // What a prediction makes of the outputs.
-enum class Link : std::uint8_t { outputs, classes, sigmoid, softmax, log_softmax };
+enum class Readout : std::uint8_t { outputs, classes, sigmoid, softmax, log_softmax };
 
 // A model and the device memory behind it. Its parameters start at zero.
 class Network {
@@ -31,7 +31,7 @@ class Network {
 
   // Fills the packed `result`, of reals or of int64 classes, and says whether all outputs were
   // finite. Safe to call from several threads, each with its own data.
-  bool predict(Dataset& data, Link link, void* result, bool result_on_host, Poll poll) const;
+  bool predict(Dataset& data, Readout readout, void* result, bool result_on_host, Poll poll) const;
 
  private:
   std::shared_ptr<Device> device_;

@@ -322,7 +322,7 @@ void sample_outputs(const Model& model, Dataset& data, Selection rows, const Mat
     const Matrix part = result.row_range({begin, begin + window.count});
     Matrix outputs = part;
     if (!device.is_host()) outputs.data = stored.data();
-    data.engine().run({.model = model, .examples = data.feed().open(window), .outputs = outputs});
+    data.predict(model, window, outputs);
     if (!device.is_host()) device.download(part.data, outputs.data, part.size() * item);
     poll();
   }

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "solve/hessian.hpp"
 #include "engine/network.hpp"
+#include "solve/hessian.hpp"
 
 namespace fastlin {
 

@@ -87,6 +87,13 @@ def adam_update(
 _Features: TypeAlias = Any
 _Float64: TypeAlias = NDArray[np.float64]
 
+# The losses of csrc/core/losses.hpp, each with the name of its parameter's setting.
+LOSSES: dict[str, str | None]
+
+def loss_traits(name: str, parameter: float, /) -> dict[str, Any]: ...
+def loss_points(name: str, parameter: float, outputs: _Float64, targets: Any, /) -> _Float64:
+    """Three flat rows: a pointwise loss at each output, its slope and its curvature."""
+
 class Dataset:
     """Rows, read in place, and their targets. Not for use by two threads at once."""
 
@@ -100,10 +107,12 @@ class Dataset:
         values: NDArray[Any] | None = None,
         weights: NDArray[Any] | None = None,
         subset: NDArray[np.integer] | None = None,
+        offsets: NDArray[Any] | None = None,
     ) -> None:
         """`labels` (n,), `values` (n, width) and `weights` (n,) have a row for each row of X.
 
         A loss of width 1 reads labels as 0 or 1, and a wider pointwise one as one-hot targets.
+        `offsets` (n, width) are added to a network's outputs, in every pass.
         With `subset`, only those rows take part, in that order.
         """
 
@@ -123,8 +132,8 @@ class Network:
         *,
         float64: bool,
         device: int = -1,
-        loss: Literal["softmax", "sigmoid", "squared_error", "absolute_error", "huber"] = ...,
-        huber_delta: float = 1.0,
+        loss: str = "softmax",
+        loss_parameter: float = 1.0,
         members: int = 1,
         bias: bool = True,
         activation: Literal["identity", "relu", "tanh", "sigmoid"] = "relu",
@@ -135,8 +144,7 @@ class Network:
     ) -> None:
         """Features become `(x - shift) * scale`; give both or neither.
 
-        `members` linear models stand side by side in the `widths[-1]` outputs. Huber's loss is
-        e²/2 within `huber_delta`, as PyTorch's.
+        `members` linear models stand side by side in the `widths[-1]` outputs.
         """
 
     @property

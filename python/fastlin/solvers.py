@@ -9,8 +9,8 @@ from typing import Literal
 
 from sklearn.base import BaseEstimator
 
-from ._solve import DEFAULT_MAX_ITER, DEFAULT_TOL
 from ._settings import check_choice, check_count, check_flag, check_number, reject
+from ._solve import DEFAULT_MAX_ITER, DEFAULT_TOL
 
 __all__ = ["LBFGS", "SGD", "Adam", "Exact", "Solver"]
 

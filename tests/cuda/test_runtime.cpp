@@ -4,9 +4,9 @@
 #include "cpu/host.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/feed.hpp"
+#include "engine/trainer.hpp"
 #include "gpu_tests.hpp"
 #include "reference.hpp"
-#include "engine/trainer.hpp"
 
 namespace fastlin::test {
 namespace {

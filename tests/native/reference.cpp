@@ -86,7 +86,7 @@ Supervision::Score Supervision::score(const Array& outputs, Selection rows) cons
   Score score{zeros(1, softmax ? criterion.members : outputs.cols), {}, false};
   score.gradient = table(outputs.rows, outputs.cols, [&](Index i, Index j) {
     const double z = outputs(i, j), t = target(rows[i], j), error = z - t;
-    const double delta = criterion.huber_delta;
+    const double delta = criterion.parameter;
     double loss = error * error, slope = 2 * error;
     if (softmax) {
       loss = -t * logs(i, j), slope = std::exp(logs(i, j)) - t;

@@ -1,9 +1,9 @@
 // Whole passes. The shapes fall on both sides of what the fused kernels accept.
 #include <cmath>
 
+#include "engine/engine.hpp"
 #include "reference.hpp"
 #include "tests.hpp"
-#include "engine/engine.hpp"
 
 namespace fastlin::test {
 namespace {

@@ -87,7 +87,7 @@ def test_the_optimality_conditions_hold(loss, shape, l1, dtype, device):
     rng = np.random.default_rng(0)
     X = sparse_rows(rng, *shape, 15 / shape[1], dtype)
     targets, l2 = np.eye(3)[draw_labels(rng, X.toarray(), 3)], 1 / shape[0]
-    settings = {"huber_delta": 0.1}
+    settings = {"loss_parameter": 0.1}
     found = converged(X, {"values": targets}, 3, loss, device, settings=settings, l2=l2, l1=l1)
 
     oracle = NumpyNetwork([shape[1], 3], loss, **settings)
@@ -104,7 +104,7 @@ def test_working_sets_end_at_the_optimum(loss, l1, dtype):
     targets, weights = np.eye(3)[draw_labels(rng, X, 3)], rng.choice([0, 1, 3.0], 200)
     subset, seen = rng.permutation(200)[:180], []
     given = {"values": targets, "weights": weights, "subset": subset}
-    data, model = dataset(X, **given), network(X, [3], loss=loss, huber_delta=0.5)
+    data, model = dataset(X, **given), network(X, [3], loss=loss, loss_parameter=0.5)
     statistics = column_statistics(data)
 
     def look(sums):
@@ -116,7 +116,7 @@ def test_working_sets_end_at_the_optimum(loss, l1, dtype):
     assert solution.converged
     assert solution.iterations == len(seen)
     oracle, found = (
-        NumpyNetwork([520, 3], loss, huber_delta=0.5),
+        NumpyNetwork([520, 3], loss, loss_parameter=0.5),
         solution.parameters.reshape(-1, 3),
     )
     rows = X[subset].astype(float), targets[subset], weights[subset]

@@ -41,8 +41,7 @@ void pointwise_elements(const Loss& op, Range elements, T scale, double& total) 
     outputs = flattened(outputs), targets = flattened(targets);
     gradient = flattened(gradient), losses = flattened(losses);
   }
-  const LossKind kind = op.criterion.kind;
-  const V delta = broadcast(T(op.criterion.huber_delta));
+  const PointwiseLoss<V> loss_at(op.criterion);
   alignas(kCacheLine) T buffers[2][kChunk<T>];
   for_pieces<T>(outputs.cols, elements, [&](Index row, Range cols) {
     const T* output = Span<T>(outputs, row, cols, buffers[0]).fetch();
@@ -51,7 +50,7 @@ void pointwise_elements(const Loss& op, Range elements, T scale, double& total) 
     T* const each = Span<T>(losses, row, cols, nullptr).data();
     V sum{};
     for_vectors<T>({0, cols.size()}, [&](auto slot) FASTLIN_LAMBDA {
-      const auto [loss, slope] = pointwise_loss(kind, slot.read(output), slot.read(target), delta);
+      const auto [loss, slope, _] = loss_at(slot.read(output), slot.read(target));
       sum += slot.trim(loss);
       if (each) slot.write(each, loss);
       if (slopes.data()) slot.write(slopes.data(), slope * scale);
@@ -64,8 +63,7 @@ void pointwise_elements(const Loss& op, Range elements, T scale, double& total) 
 template <class T>
 void pointwise_rows(const Loss& op, Range rows, T scale, double* sums) {
   using V = Vec<T>;
-  const LossKind kind = op.criterion.kind;
-  const V delta = broadcast(T(op.criterion.huber_delta));
+  const PointwiseLoss<V> loss_at(op.criterion);
   const Index cols = op.outputs.cols, width = cols / op.criterion.members;
   const Targets& targets = op.targets;
   Scratch scratch;
@@ -82,8 +80,7 @@ void pointwise_rows(const Loss& op, Range rows, T scale, double* sums) {
         const T* output = op.outputs.at<T>(row) + first;
         T* const slopes = op.gradient ? op.gradient.at<T>(row) + first : nullptr;
         for_vectors<T>({0, width}, [&](auto slot) FASTLIN_LAMBDA {
-          const auto [loss, slope] =
-              pointwise_loss(kind, slot.read(output), slot.read(target), delta);
+          const auto [loss, slope, _] = loss_at(slot.read(output), slot.read(target));
           slot.write(recent + first, slot.read(recent + first) + loss * weight);
           if (slopes) slot.write(slopes, slope * (weight * scale));
         });
@@ -106,7 +103,7 @@ void add_losses(const Loss& op, double scale, Index terms, double* sums) {
   } else if (!is_softmax && op.outputs.cols >= 2 * kWidth<float> * op.criterion.members) {
     part = pointwise_loss_by_rows, grain = 1;
   }
-  const bool is_cheap = !is_softmax && op.criterion.kind != LossKind::sigmoid_cross_entropy;
+  const bool is_cheap = op.criterion.traits().link == Link::identity;
   const double cycles = (is_cheap ? 0.6 : 2.0) * static_cast<double>(op.outputs.size());
   const int threads = static_cast<int>(min<Index>(threads_for(cycles), ceil_div(total, grain)));
   if (threads == 1) return run_team(1, [&](const Worker&) { part(op, {0, total}, scale, sums); });
@@ -133,7 +130,19 @@ void pointwise_loss_by_rows(const Loss& op, Range rows, double scale, double* su
   with_float(op.outputs.dtype, [&]<class T>() { pointwise_rows<T>(op, rows, T(scale), sums); });
 }
 
+void add_offsets(const Loss& op, const Matrix& outputs) {
+  const Matrix offsets = op.targets.offsets;
+  if (!offsets) return;
+  with_float(outputs.dtype, [&]<class T>() {
+    for (Index col = 0; col < outputs.cols; ++col) {
+      const Matrix own = offsets.col_range({col % offsets.cols, offsets.cols});
+      for (Index i = 0; i < op.rows.count; ++i) *outputs.at<T>(i, col) += *own.at<T>(op.rows[i]);
+    }
+  });
+}
+
 void loss(const Loss& op) {
+  add_offsets(op, op.outputs);
   const bool is_empty = op.outputs.size() == 0;
   if (!op.result) {
     if (is_empty) return;

@@ -135,12 +135,12 @@ class TileLoss {
   }
 
   T pointwise(T* outputs, const T* targets, Index count) const {
-    const LossKind kind = op_.criterion.kind;
-    const V delta = broadcast(T(op_.criterion.huber_delta)), scale = broadcast(scale_);
+    const PointwiseLoss<V> loss_at(op_.criterion);
+    const V scale = broadcast(scale_);
     V sum{};
     for_vectors<T>({0, count}, [&](auto slot) FASTLIN_LAMBDA {
       const Index i = slot.offset;
-      const auto [loss, slope] = pointwise_loss(kind, load(outputs + i), load(targets + i), delta);
+      const auto [loss, slope, _] = loss_at(load(outputs + i), load(targets + i));
       const V weight = weight_at(i);
       sum += slot.trim(loss * weight);
       store(outputs + i, slot.trim(slope * (weight * scale)));
@@ -174,6 +174,7 @@ void loss_by_columns(const Loss& op, Range rows, double scale, double* sums) {
 }
 
 void transposed_loss(const Loss& op) {
+  add_offsets(op, op.outputs.transposed());
   with_float(op.outputs.dtype, [&]<class T>() {
     const Index outputs = op.outputs.rows, height = tile_rows<T>(outputs, op.rows.count);
     Scratch scratch;

@@ -28,4 +28,7 @@ FASTLIN_INLINE bool stores_each_loss(const Loss& op) {
   return op.result && op.reduction == Reduction::none;
 }
 
+// `outputs` are op's, with a row for each of op.rows.
+void add_offsets(const Loss& op, const Matrix& outputs);
+
 }  // namespace fastlin::cpu::FASTLIN_ISA

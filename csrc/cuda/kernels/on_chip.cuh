@@ -303,22 +303,29 @@ __device__ __forceinline__ void softmax_losses(const Pass& pass, const OutputTil
 }
 
 // Replaces the outputs with the gradient of `scale` × the loss, and stores or adds each term's sum
-// in `sums`. Its one barrier comes after the gradient is written.
+// in `sums`. Its last barrier comes after the gradient is written.
 template <class T>
 __device__ __forceinline__ void tile_loss(const Pass& pass, const OutputTile<T>& tile, T scale,
                                           double* sums, bool accumulate) {
   const Criterion& criterion = pass.model.criterion;
+  const Targets& targets = pass.examples.targets;
+  const int width = tile.cols / int(criterion.members);
+  if (targets.offsets) {
+    for_each_cell(tile.rows, tile.cols, [&](int row, int col) {
+      tile.outputs[row * tile.pitch + col] +=
+          *targets.offsets.at<T>(tile.sources[row], col % width);
+    });
+    __syncthreads();
+  }
   if (criterion.kind == LossKind::softmax_cross_entropy) {
     softmax_losses(pass, tile, scale);
   } else {
-    const Targets& targets = pass.examples.targets;
-    const int width = tile.cols / int(criterion.members);
+    const PointwiseLoss<T> loss_at(criterion);
     for_each_cell(tile.rows, tile.cols, [&](int row, int col) {
       T& output = tile.outputs[row * tile.pitch + col];
       const T weight = weight_of<T>(targets.weights, tile.sources[row]);
       const T target = target_of<T>(targets, tile.sources[row], col % width, width);
-      const auto [loss, slope] =
-          pointwise_loss(criterion.kind, output, target, T(criterion.huber_delta));
+      const auto [loss, slope, _] = loss_at(output, target);
       tile.losses[row * tile.cols + col] = loss * weight;
       output = slope * (weight * scale);
     });

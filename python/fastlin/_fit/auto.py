@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from .._fitted.predictor import Scaling
 from .._solve import curvature
 from ..solvers import SGD, Stochastic
-from .._fitted.predictor import Scaling
 from .problem import Problem
 
 _EPOCH_RANGE = 10, 400

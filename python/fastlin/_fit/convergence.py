@@ -7,8 +7,8 @@ L-BFGS iterations look for one, on few enough rows to cost little beside the fit
 import numpy as np
 
 from .. import _core
-from .._solve import column_statistics, minimize, sample_rows
 from .._inputs.arrays import Array
+from .._solve import column_statistics, minimize, sample_rows
 from .problem import Problem
 
 _ITERATIONS = 3

@@ -13,11 +13,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .. import _core
 from .._errors import DivergenceError
+from .._fitted.state import Fitted, History, Progress
+from .._inputs.arrays import MEMORY, Array, Floats
 from ..solvers import SGD, Adam, Stochastic
 from . import auto
-from .._inputs.arrays import MEMORY, Array, Floats
 from .convergence import provably_unconverged
-from .._fitted.state import Fitted, History, Progress
 from .monitor import Monitor
 from .problem import Problem
 

@@ -7,10 +7,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .. import _core
 from .._errors import DivergenceError
+from .._fitted.state import Fitted
+from .._inputs.arrays import Array, Floats
 from .._solve import least_squares, minimize
 from ..solvers import LBFGS, Solver
-from .._inputs.arrays import Array, Floats
-from .._fitted.state import Fitted
 from .monitor import Monitor
 from .problem import Problem
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._inputs.arrays import Array, Floats
 from .._fitted.state import Fitted, History
+from .._inputs.arrays import Array, Floats
 from .problem import Examples, Problem
 
 _BAR_DELAY = 1.0  # seconds

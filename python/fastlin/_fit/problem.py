@@ -9,18 +9,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .. import _core
-from .._solve import ColumnStatistics, column_statistics
-from .._settings import is_auto
-from ..solvers import SGD, Exact, Solver, Stochastic
+from .._fitted.predictor import Predictor
+from .._fitted.state import Fitted, History, Progress, Seen
+from .._fitted.used_columns import Narrowing, widened
 from .._inputs.arrays import Array, Floats
 from .._inputs.features import CPU, Features, read_features
-from .._fitted.state import Fitted, History, Progress, Seen
 from .._inputs.frames import column_labels, labels_conflict
 from .._inputs.group import Group
-from .._fitted.used_columns import Narrowing, widened
-from .._fitted.predictor import Predictor
+from .._inputs.targets import (
+    Coding,
+    Targets,
+    agree_on_coding,
+    read_target,
+    read_weights,
+    weigh_by_class,
+)
+from .._settings import is_auto
+from .._solve import ColumnStatistics, column_statistics
+from ..solvers import SGD, Exact, Solver, Stochastic
 from .standardize import far_from_centre, feature_scaling, recentred, reined_in, target_scaling
-from .._inputs.targets import Coding, Targets, agree_on_coding, read_target, read_weights, weigh_by_class
 
 if TYPE_CHECKING:
     from ..models._base import Model

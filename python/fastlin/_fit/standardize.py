@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _core
-from .._solve import ColumnStatistics
-from .._inputs.arrays import Array, Floats, to_numpy
 from .._fitted.predictor import Scaling
+from .._inputs.arrays import Array, Floats, to_numpy
+from .._solve import ColumnStatistics
 
 if TYPE_CHECKING:
     from ..models._base import Model

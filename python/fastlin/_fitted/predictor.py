@@ -74,7 +74,7 @@ class Architecture(NamedTuple):
             float64=self.float64,
             device=device,
             loss=self.loss,
-            huber_delta=self.huber_delta,
+            loss_parameter=self.huber_delta,
             members=members,
             bias=self.bias,
             activation=self.activation,

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._solve import ColumnStatistics
 from .._inputs.arrays import Array, Floats
-from .predictor import Predictor
 from .._inputs.targets import Coding
+from .._solve import ColumnStatistics
+from .predictor import Predictor
 
 _MAX_PIECES = 64
 

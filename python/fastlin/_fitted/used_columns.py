@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._solve import ColumnStatistics
 from .._inputs.arrays import Array
 from .._inputs.features import Features
-from .state import Fitted
+from .._solve import ColumnStatistics
 from .predictor import Predictor, Scaling
+from .state import Fitted
 
 _FEWEST_COLUMNS = 1 << 14  # worth the trouble
 _MOST_ENTRIES_PER_COLUMN = 16  # beyond which a copy of the indices would be the larger cost

@@ -195,7 +195,7 @@ class Hessian:
         outputs = np.ascontiguousarray(_core.take_outputs(self._network, self._data, rows).T)
         curvatures: Reals
         if layout.loss == "huber":
-            targets, delta = _core.take_values(self._data, rows), layout.settings["huber_delta"]
+            targets, delta = _core.take_values(self._data, rows), layout.settings["loss_parameter"]
             errors = abs(outputs if targets is None else outputs - targets.T)
             # Beyond the threshold there is none, but a step may well bring the row within it.
             curvatures = np.where(errors <= delta, 1, 0.2 * delta / np.maximum(errors, delta))

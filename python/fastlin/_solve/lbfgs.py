@@ -157,7 +157,7 @@ class _Search:
         if layout.loss == "absolute_error":
             converged = self._narrow(spread, unit)
         else:
-            ceiling = layout.settings["huber_delta"] ** 2 if layout.loss == "huber" else math.inf
+            ceiling = layout.settings["loss_parameter"] ** 2 if layout.loss == "huber" else math.inf
             converged = self._descend(self._loss_scale, unit * floor, unit * ceiling)
 
         parameters = self.publish()
@@ -247,7 +247,7 @@ class _Search:
             if not math.isfinite(delta):
                 return False
             parameters = self._working.read()
-            self._working = self._remade(loss="huber", huber_delta=delta)
+            self._working = self._remade(loss="huber", loss_parameter=delta)
             self._working.write(parameters)
             size = unit * max(error, delta)
             if not self._descend(self._loss_scale / delta, size, size):

@@ -17,20 +17,20 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import validate_data
 
 from .._errors import DivergenceError
+from .._fit.descent import Member, descend
+from .._fit.full_batch import solve
+from .._fit.monitor import Monitor
+from .._fit.problem import Examples, Problem
+from .._fitted.predictor import Activation, Architecture, Loss, Predictor
+from .._fitted.state import Fitted
+from .._fitted.used_columns import widened
+from .._inputs.arrays import MEMORY, Array, Floats, read_only
+from .._inputs.features import CPU, Features, check_row_shape, read_features
+from .._inputs.frames import are_names, column_labels, labels_conflict, same_labels
+from .._inputs.group import Group
+from .._inputs.targets import Coding, Targets
 from .._settings import check_choice, check_flag, check_number, reject
 from ..solvers import LBFGS, SGD, Adam, Exact, Solver, Stochastic
-from .._inputs.arrays import MEMORY, Array, Floats, read_only
-from .._fit.descent import Member, descend
-from .._inputs.features import CPU, Features, check_row_shape, read_features
-from .._fitted.state import Fitted
-from .._inputs.frames import are_names, column_labels, labels_conflict, same_labels
-from .._fit.full_batch import solve
-from .._inputs.group import Group
-from .._fit.monitor import Monitor
-from .._fitted.used_columns import widened
-from .._fitted.predictor import Activation, Architecture, Loss, Predictor
-from .._fit.problem import Examples, Problem
-from .._inputs.targets import Coding, Targets
 
 _DEVICE = re.compile(r"cpu|cuda(?::(\d{1,4}))?")
 _BYTES_PER_PARAMETER = 32  # with its gradient, the solver's state and the first values

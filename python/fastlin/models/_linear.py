@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from ..solvers import LBFGS, SGD, Adam, Exact, Solver
+from .._fitted.predictor import Architecture
 from .._inputs.arrays import Array, Floats
+from .._inputs.targets import Coding
+from ..solvers import LBFGS, SGD, Adam, Exact, Solver
 from ._base import SETTINGS_DOC, Model
 from ._classifier import CLASS_WEIGHT_DOC, Classifier
-from .._fitted.predictor import Architecture
 from ._regressor import REGRESSION_DOC, Regressor
-from .._inputs.targets import Coding
 
 # The closed form's cost does not fall with sparsity, so sparse rows outgrow it sooner.
 _MOST_EXACT_COLUMNS, _MOST_EXACT_SPARSE_COLUMNS = 4096, 256

@@ -6,14 +6,14 @@ from typing import Literal
 
 import numpy as np
 
+from .._fitted.predictor import Activation, Architecture, Loss
+from .._inputs.arrays import Floats
+from .._inputs.targets import Coding
 from .._settings import check_choice, check_count, check_number
 from ..solvers import LBFGS, Adam, Solver
-from .._inputs.arrays import Floats
 from ._base import SETTINGS_DOC, Model
 from ._classifier import CLASS_WEIGHT_DOC, Classifier
-from .._fitted.predictor import Activation, Architecture, Loss
 from ._regressor import REGRESSION_DOC, Regressor
-from .._inputs.targets import Coding
 
 _LAYERS_DOC = """hidden_layer_sizes : sequence of int
     activation : {"relu", "tanh", "sigmoid"}

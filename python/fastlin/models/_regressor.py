@@ -7,11 +7,18 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from .._settings import check_choice, check_number
-from .._inputs.arrays import Array, to_numpy
-from ._base import Model
 from .._fitted.predictor import Loss
-from .._inputs.targets import Coding, Targets, describe_numbers, encode_numbers, read_target, read_weights
+from .._inputs.arrays import Array, to_numpy
+from .._inputs.targets import (
+    Coding,
+    Targets,
+    describe_numbers,
+    encode_numbers,
+    read_target,
+    read_weights,
+)
+from .._settings import check_choice, check_number
+from ._base import Model
 
 REGRESSION_DOC = """loss : {"squared_error", "absolute_error", "huber"}
         Averaged over rows and targets. Squared error has no factor of ½.

@@ -12,16 +12,16 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid
 
 from .._errors import DivergenceError
-from ..solvers import Stochastic
-from .._inputs.arrays import Floats, is_tensor, to_numpy
-from ._base import Model
 from .._fit.descent import Member, descend
-from .._fitted.state import Fitted
 from .._fit.full_batch import solve
-from .._inputs.group import Group
-from ._linear import Linear
 from .._fit.monitor import Monitor
 from .._fit.problem import Problem, unpack_validation
+from .._fitted.state import Fitted
+from .._inputs.arrays import Floats, is_tensor, to_numpy
+from .._inputs.group import Group
+from ..solvers import Stochastic
+from ._base import Model
+from ._linear import Linear
 
 # Models that share a pass may differ in these.
 _FREE_SETTINGS = ("l1", "l2", "solver__lr", "solver__momentum")
