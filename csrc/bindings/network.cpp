@@ -46,7 +46,8 @@ py::array evaluate(const BoundNetwork& self, BoundDataset& data, py::handle grad
   return py::array_t<double>(std::ssize(sums), sums.data());
 }
 
-py::tuple predict(const BoundNetwork& self, py::handle x, std::string_view readout_name) {
+py::tuple predict(const BoundNetwork& self, py::handle x, std::string_view readout_name,
+                  py::handle offsets) {
   const Readout readout = parse<Readout>(readout_name, {{"classes", Readout::classes},
                                                         {"outputs", Readout::outputs},
                                                         {"sigmoid", Readout::sigmoid},
@@ -56,7 +57,8 @@ py::tuple predict(const BoundNetwork& self, py::handle x, std::string_view reado
   std::optional<BoundDataset> temporary;
   BoundDataset& data = py::isinstance<BoundDataset>(x)
                            ? x.cast<BoundDataset&>()
-                           : temporary.emplace(x, model.real, self.ordinal);
+                           : temporary.emplace(x, model.real, self.ordinal, py::none(), py::none(),
+                                               py::none(), py::none(), offsets);
   self.check_device(data);
 
   const Index sizes[] = {data.get().rows().count, model.outputs()};
@@ -107,7 +109,7 @@ void bind_network(py::module_& module) {
                  sized_array(parameters, model.real, model.parameter_count(), "parameters").data());
            })
       .def("evaluate", &evaluate, "data"_a, "gradient"_a = py::none(), "scale"_a = 1.0)
-      .def("predict", &predict);
+      .def("predict", &predict, "X"_a, "readout"_a, "offsets"_a = py::none());
 }
 
 }  // namespace fastlin::bindings

@@ -165,7 +165,8 @@ class Network:
     def predict(
         self,
         X: _Features | Dataset,
-        link: Literal["outputs", "classes", "sigmoid", "softmax", "log_softmax"],
+        readout: Literal["outputs", "classes", "sigmoid", "softmax", "log_softmax"],
+        offsets: _Float64 | None = None,
         /,
     ) -> tuple[Any, bool]:
         """The (rows, outputs) result, and whether every output was finite. Thread-safe.

@@ -9,6 +9,7 @@ from typing import Literal
 
 from sklearn.base import BaseEstimator
 
+from ._keywords import keyword_settings
 from ._settings import check_choice, check_count, check_flag, check_number, reject
 from ._solve import DEFAULT_MAX_ITER, DEFAULT_TOL
 
@@ -44,7 +45,7 @@ class Stochastic(Solver):
             check_count("patience", self.patience)
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@keyword_settings
 class SGD(Stochastic):
     """Stochastic gradient descent, step for step as ``torch.optim.SGD``.
 
@@ -79,7 +80,7 @@ class SGD(Stochastic):
             reject("momentum", self.momentum, "above 0 when nesterov=True")
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@keyword_settings
 class Adam(Stochastic):
     """Adam, step for step as ``torch.optim.AdamW``.
 
@@ -109,7 +110,7 @@ class Adam(Stochastic):
         check_number("weight_decay", self.weight_decay)
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@keyword_settings
 class LBFGS(Solver):
     """Preconditioned limited-memory BFGS over all rows at once. An `l1` leaves exact zeros.
 
@@ -130,6 +131,7 @@ class LBFGS(Solver):
         check_number("tol", self.tol)
 
 
+@keyword_settings
 class Exact(Solver):
     """Least squares and ridge in closed form, for `LinearRegression` with squared error.
 

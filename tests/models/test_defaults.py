@@ -80,6 +80,6 @@ def test_an_automatic_rate_survives_heavy_tails_and_wide_layers(activation):
 
 def test_an_automatic_rate_that_is_too_high_is_lowered(monkeypatch):
     X = np.random.default_rng(0).normal(size=(200, 3))
-    monkeypatch.setattr("fastlin._fit.auto.Tuner.rate", lambda *arguments: 10.0)
+    monkeypatch.setattr("fastlin._fit.auto.Tuner._fastest_rate", lambda *arguments: 10.0)
     model = fl.LinearRegression(solver=fl.SGD(), random_state=0).fit(X, X[:, 0])
     assert model.coef_ == pytest.approx([1, 0, 0], abs=1e-6)

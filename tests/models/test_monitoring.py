@@ -97,7 +97,7 @@ def test_a_copy_made_in_a_callback_is_that_epochs_model():
 )
 def test_the_progress_bar(solver, verbose, terminal, slow, shown, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    monkeypatch.setattr("fastlin._fit.monitor.monotonic", itertools.count(step=2 * slow).__next__)
+    monkeypatch.setattr("fastlin._fit.progress.monotonic", itertools.count(step=2 * slow).__next__)
     X = features()
     fl.SoftmaxRegression(solver=solver, verbose=verbose).fit(X, labels(X))
     assert ("loss=" in capsys.readouterr().err) == shown

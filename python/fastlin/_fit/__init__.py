@@ -1,1 +1,32 @@
-"""From plain settings and inputs to a fitted value. Nothing here sees an estimator."""
+"""From plain settings and inputs to a fitted value. Nothing here sees an estimator.
+
+`prepare` turns the settings and the arguments into a frozen `Problem`, and `fit` solves that.
+"""
+
+from .._errors import DivergenceError
+from .._fitted.state import Fitted
+from ..solvers import Stochastic
+from .arguments import Given
+from .descent import descend
+from .full_batch import solve
+from .monitor import Callback, Monitor
+from .prepare import prepare
+from .problem import Problem
+from .schedule import Member
+from .settings import Settings
+from .stream import update_least_squares
+
+__all__ = ["Given", "Problem", "Settings", "fit", "prepare"]
+
+
+def fit(problem: Problem, callback: Callback | None = None) -> Fitted:
+    solver, (l2, l1) = problem.solver, problem.settings.penalties(problem.seen)
+    if isinstance(solver, Stochastic):
+        [outcome] = descend(problem, [Member(solver, l2, l1)], callback)
+        if isinstance(outcome, DivergenceError):
+            raise outcome
+        return outcome
+    if problem.incremental:
+        return update_least_squares(problem, l2)
+    with Monitor(problem, callback) as monitor:
+        return solve(problem, solver, l2, l1, monitor, problem.starting_point())

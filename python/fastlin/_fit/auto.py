@@ -1,7 +1,4 @@
-"""What "auto" means for a stochastic solver's batch size, epoch count and learning rate.
-
-Each depends on the data's shape and values alone, never on how or where it is stored.
-"""
+"""What `solver=None` means, and "auto" for a batch size, an epoch count and a learning rate."""
 
 import math
 from functools import cached_property
@@ -9,9 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from .._fitted.predictor import Scaling
-from .._solve import curvature
-from ..solvers import SGD, Stochastic
+from .._fitted.state import Fitted
+from .._solve import Ranks, curvature
+from ..solvers import LBFGS, SGD, Adam, Exact, Solver, Stochastic
+from .arguments import Arguments
 from .problem import Problem
+from .settings import Settings
+
+# The closed form's cost does not fall with sparsity, and a stream solves it at every chunk.
+_MOST_EXACT_COLUMNS, _MOST_EXACT_SPARSE_COLUMNS, _MOST_EXACT_STREAMED_COLUMNS = 4096, 256, 256
 
 _EPOCH_RANGE = 10, 400
 _STEPS = 4000  # aimed at, within that range
@@ -20,18 +23,30 @@ _UPDATE_BUDGET = 4e8  # parameters × steps: very wide models get fewer steps
 # A partial_fit's rate falls as 1/√(1 + steps / this).
 DECAY_STEPS = 50
 
-# The most that each loss curves with respect to one output. Absolute error has no curvature, and
-# takes the value that suits residuals of unit size.
-_LOSS_CURVATURE = {
-    "softmax": 0.5,
-    "sigmoid": 0.25,
-    "squared_error": 2.0,
-    "absolute_error": 2.0,
-    "huber": 1.0,
-}
-
 # What each unit of a freshly drawn hidden layer adds to the top eigenvalue of its outputs.
 _UNIT_SPREAD = {"relu": 0.04, "tanh": 0.04, "sigmoid": 0.25}
+
+
+def default_solver(
+    settings: Settings, arguments: Arguments, *, incremental: bool, continued: Fitted | None
+) -> Solver:
+    architecture = arguments.architecture
+    if settings.solver is not None or settings.hidden is not None:
+        return settings.solver or Adam()
+    columns, closed = architecture.widths[0], architecture.least_squares and not settings.l1
+    if not incremental:
+        most = _MOST_EXACT_SPARSE_COLUMNS if arguments.schema.sparse else _MOST_EXACT_COLUMNS
+        return Exact() if closed and columns <= most else LBFGS()
+    has_every_row = continued is None or continued.seen.products is not None
+    if closed and has_every_row and columns <= _MOST_EXACT_STREAMED_COLUMNS:
+        return Exact()
+    # A far row has to pull a linear fit all the way back, and Adam would cap that pull.
+    return SGD() if architecture.least_squares else Adam()
+
+
+def is_long(rows: int) -> bool:
+    """Whether the fewest epochs already take all the steps that are aimed at."""
+    return _EPOCH_RANGE[0] * rows >= _STEPS * batch_size(rows)
 
 
 def batch_size(rows: int) -> int:
@@ -40,22 +55,33 @@ def batch_size(rows: int) -> int:
 
 
 class Tuner:
-    """The rate and the epochs for one problem, whose spread is measured at most once."""
+    """The rate and the epochs for one problem, whose spread is measured at most once.
 
-    def __init__(self, problem: Problem, batch_rows: int) -> None:
-        self._problem, self._batch_rows = problem, batch_rows
+    Both depend on the data's shape and values alone, never on how or where it is stored.
+    """
+
+    def __init__(self, problem: Problem, batch_rows: int, caution: int) -> None:
+        self._problem, self._batch_rows, self._caution = problem, batch_rows, caution
 
     def epochs(self, solver: Stochastic, steps_per_epoch: int) -> int:
         steps: float = _STEPS
         if isinstance(solver, SGD) and isinstance(solver.lr, str):
             typical, worst = self._sharpness
             steps *= worst / typical  # makes up for a rate that outliers hold down
-        steps = min(steps, _UPDATE_BUDGET / self._problem.given_architecture.size)
+        architecture, columns = (
+            self._problem.architecture,
+            math.prod(self._problem.schema.row_shape),
+        )
+        size = architecture._replace(widths=(columns, *architecture.widths[1:])).size
+        steps = min(steps, _UPDATE_BUDGET / size)
         least, most = _EPOCH_RANGE
         return min(max(math.ceil(steps / steps_per_epoch), least), most)
 
     def rate(self, solver: Stochastic, l2: float, decay: float = 1.0) -> float:
         """The rate before a schedule that has already fallen to `decay`."""
+        return self._fastest_rate(solver, l2, decay) / self._caution
+
+    def _fastest_rate(self, solver: Stochastic, l2: float, decay: float) -> float:
         if isinstance(solver, SGD):
             typical, worst = self._sharpness
             return (1 - solver.momentum) / (max(typical, worst * decay) + l2)
@@ -75,17 +101,18 @@ class Tuner:
 
     @property
     def _scaling(self) -> Scaling:
-        return self._problem.features or Scaling.identity(self._problem.architecture.widths[0])
+        return self._problem.scaling or Scaling.identity(self._problem.architecture.widths[0])
 
     @cached_property
     def _sharpness(self) -> tuple[float, float]:
         """The curvature of a typical batch's loss, and that which a step has to withstand."""
         problem, architecture = self._problem, self._problem.architecture
         top, longest = curvature(
-            problem.network(), problem.data, columns=problem.columns, ranks=problem.group.ranks
+            problem.network(), problem.data, columns=problem.columns, ranks=Ranks.of(problem.ranks)
         )
-        factor = _LOSS_CURVATURE[architecture.loss] * problem.output_scale
-        if architecture.loss in ("softmax", "sigmoid"):
+        loss = architecture.criterion
+        factor = loss.curvature * problem.output_scale
+        if loss.is_cross_entropy:
             # Cross-entropy flattens as the fit proceeds, and an overshoot corrects itself. The
             # noise of small batches dies down only if the rate ends at zero.
             noise = self._mean_norm / self._batch_rows
@@ -94,11 +121,12 @@ class Tuner:
         if not architecture.linear:
             top = max(top, architecture.widths[-2] * _UNIT_SPREAD[architecture.activation])
         typical = (top + self._mean_norm / self._batch_rows) * factor
-        if architecture.loss != "squared_error":
+        if loss.bounded_slope:
             return typical, typical
-        # A squared error's gradient is unbounded, so a single far row can throw the weights out.
+        # The loss's slope is unbounded, so a single far row can throw the weights out.
         # The curvature's sample may have missed it, but each column's extremes have not.
         shift, scale = self._scaling
+        assert problem.statistics
         extremes = (problem.statistics.extremes - shift) * scale
         longest = max(longest, float(np.square(extremes).max()))
         if not architecture.linear:

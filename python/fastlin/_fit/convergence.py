@@ -5,11 +5,16 @@ L-BFGS iterations look for one, on few enough rows to cost little beside the fit
 """
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from .. import _core
 from .._inputs.arrays import Array
-from .._solve import column_statistics, minimize, sample_rows
+from .._inputs.statistics import column_statistics
+from .._settings import is_auto
+from .._solve import Ranks, minimize, sample_rows
 from .problem import Problem
+from .progress import warn
+from .schedule import Member
 
 _ITERATIONS = 3
 _ROWS_PER_EPOCH = 0.01  # the share of the rows that is searched on, for each epoch that was run
@@ -20,24 +25,33 @@ _OF_FINAL = 0.05
 _OF_UNTRAINED, _OF_UNTRAINED_IF_UNTUNED = 1e-4, 0.02
 
 
-def provably_unconverged(
-    problem: Problem, parameters: Array, l2: float, l1: float, epochs: int
-) -> bool:
-    group, network = problem.group, problem.network()
+def warn_if_unconverged(problem: Problem, member: Member, parameters: Array, epochs: int) -> None:
+    solver = member.solver
+    checked = is_auto(solver.epochs) and problem.architecture.linear and not problem.incremental
+    if checked and _provably_unconverged(problem, member, parameters, epochs):
+        untuned = is_auto(solver.lr) and problem.settings.standardizes
+        advice = "more epochs" if untuned else 'standardize=True and lr="auto"'
+        warn(
+            f"{solver!r} did not converge in {epochs} epochs. Use {advice}, or solver=fl.LBFGS().",
+            ConvergenceWarning,
+        )
+
+
+def _provably_unconverged(problem: Problem, member: Member, parameters: Array, epochs: int) -> bool:
+    ranks, network, (solver, l2, l1) = problem.ranks, problem.network(), member
     data, statistics = problem.data, problem.statistics
     if (share := epochs * _ROWS_PER_EPOCH) < 0.5:
-        training = problem.training
-        if (rows := sample_rows(training.rows, share)[0]) is not None:
-            subset = rows if training.subset is None else training.subset[rows]
-            data = problem.dataset(training._replace(subset=subset).for_device(problem.device))
-        statistics = column_statistics(data, ranks=group.ranks)
+        if (rows := sample_rows(problem.training.rows, share)[0]) is not None:
+            data = problem.dataset(problem.training.part(rows).for_device(problem.device))
+        statistics = column_statistics(data, ranks=ranks)
+    assert statistics
     if not statistics.weight:
         return False
 
     def objective(at: Array, data: _core.Dataset, weight: float) -> float:
         network.write(at)
         [(weights, _)] = problem.architecture.split(at.astype(np.float64))
-        loss = group.sum(network.evaluate(data)).sum() * problem.output_scale / weight
+        loss = ranks.sum(network.evaluate(data)).sum() * problem.output_scale / weight
         return float(loss + l2 / 2 * np.square(weights).sum() + l1 * abs(weights).sum())
 
     untrained = objective(np.zeros_like(parameters), data, statistics.weight)
@@ -50,9 +64,9 @@ def provably_unconverged(
         l2=l2,
         l1=l1,
         max_iter=_ITERATIONS,
-        ranks=group.ranks,
+        ranks=Ranks.of(ranks),
     ).parameters
-    untuned = isinstance(getattr(problem.solver, "lr", None), str) and problem.architecture.bias
+    untuned = is_auto(solver.lr) and problem.architecture.bias
     of_untrained = _OF_UNTRAINED_IF_UNTUNED if untuned else _OF_UNTRAINED
     much = max(_OF_FINAL * final, of_untrained * untrained)
     if not final - objective(better, data, statistics.weight) > much:

@@ -1,7 +1,5 @@
 """Running L-BFGS or the closed form."""
 
-import warnings
-
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
@@ -9,16 +7,18 @@ from .. import _core
 from .._errors import DivergenceError
 from .._fitted.state import Fitted
 from .._inputs.arrays import Array, Floats
-from .._solve import least_squares, minimize
+from .._solve import Ranks, least_squares, minimize
 from ..solvers import LBFGS, Solver
 from .monitor import Monitor
 from .problem import Problem
+from .progress import warn
 
 
 def solve(
     problem: Problem, solver: Solver, l2: float, l1: float, monitor: Monitor, start: Array | None
 ) -> Fitted:
-    network, statistics, ranks = problem.network(), problem.statistics, problem.group.ranks
+    network, statistics, ranks = problem.network(), problem.statistics, Ranks.of(problem.ranks)
+    assert statistics
     loss_scale = problem.output_scale / problem.weight
     done = 0
 
@@ -68,10 +68,9 @@ def solve(
     if not done:  # the closed form, or a start that was already the optimum
         record(solution.loss_sums)
     if not (solution.converged or monitor.stopped):
-        warnings.warn(
+        warn(
             f"{solver!r} stopped after {done} iterations without converging. "
             "Raise max_iter, tol or l2.",
             ConvergenceWarning,
-            stacklevel=4,
         )
     return problem.fitted(solution.parameters, done, monitor.history)

@@ -1,38 +1,94 @@
 """What the `standardize` setting means."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .. import _core
 from .._fitted.predictor import Scaling
+from .._fitted.state import Seen
 from .._inputs.arrays import Array, Floats, to_numpy
-from .._solve import ColumnStatistics
-
-if TYPE_CHECKING:
-    from ..models._base import Model
+from .._inputs.features import Features
+from .._inputs.ranks import Ranks
+from .._inputs.statistics import ColumnStatistics
+from .settings import Settings
 
 _FAR = 16  # standard deviations
 _LEAST_RANGE = 1e-140
 
+# Rows of unit length get this total variance. With l2="auto" that is scikit-learn's C = 20 on the
+# raw rows, inside the range of 10 to 100 that suits TF-IDF and embeddings.
+_SHARED_VARIANCE = 20
+_FEWEST_SHARED_COLUMNS = 16
+_LENGTH_SLACK = 0.01  # leaves room for rows that were rounded to 16 bits
+_MEASURED_ROWS = 512
+
 
 def feature_scaling(
-    model: Model,
-    row_shape: tuple[int, ...],
-    statistics: ColumnStatistics | None,
-    columns: Array | None,
+    settings: Settings, row_shape: tuple[int, ...], seen: Seen, columns: Array | None
 ) -> Scaling | None:
     """`columns` are those that the statistics describe, if not all."""
-    if isinstance(model.standardize, (tuple, list)):
-        return _explicit(model.standardize, row_shape, center=model.fit_intercept)
-    if not model.standardize:
+    center, statistics = settings.fit_intercept, seen.features
+    if isinstance(settings.standardize, (tuple, list)):
+        return _explicit(settings.standardize, row_shape, center=center)
+    if not settings.standardize:
         return None
     assert statistics is not None
-    _check_squares(statistics, "X", columns)
-    return Scaling(*statistics.standardizer(center=model.fit_intercept))
+    check_squares(statistics, "X", columns)
+    if seen.unit_rows and _share_a_unit(statistics):
+        spread = np.sqrt(statistics.variance.sum() / _SHARED_VARIANCE)
+    else:
+        spread = _own_spreads(statistics, seen.rules)
+    # A constant column gets no weight, unless it has to stand in for the intercept.
+    spread = np.where(statistics.constant, 0 if center else abs(statistics.mean), spread)
+    spread[spread == 0] = np.inf
+    return Scaling(statistics.mean * center, 1 / spread)
+
+
+def _own_spreads(statistics: ColumnStatistics, rules: int) -> Floats:
+    """Each column's deviation, unless most rows sit at its extremes, as pixels and counts do.
+
+    The deviation would then blow the rare values up. Such a column takes the root mean square
+    distance of the other rows from the commoner extreme, which is 1 for an indicator.
+    """
+    weight, mean, _, least, greatest, at_least, at_greatest = statistics.table
+    variance, span = statistics.variance, greatest - least
+    # The margin keeps the rounding of weights from deciding a tie.
+    smooth = (at_least + at_greatest <= 0.5000001 * weight) & (variance > 0)
+    if smooth.all() or rules == 1:
+        return np.where(smooth, np.sqrt(variance), span)
+    mode = np.where(at_least * 1.0000001 >= at_greatest, least, greatest)
+    off = np.maximum(weight - np.maximum(at_least, at_greatest), np.minimum(at_least, at_greatest))
+    squares = (variance + (mean - mode) ** 2) * (weight / np.where(off > 0, off, np.inf))
+    two_valued = at_least + at_greatest >= 0.9999999 * weight
+    return np.where(smooth, np.sqrt(variance), np.where(two_valued, span, np.sqrt(squares)))
+
+
+def has_unit_rows(features: Features, statistics: ColumnStatistics, ranks: Ranks) -> bool:
+    """Whether the mean row is no longer than 1, and each of the first has a length of 1 or 0."""
+    if (statistics.variance + statistics.mean**2).sum() > 1 + _LENGTH_SLACK:
+        return False
+    if features.sparse:
+        values, _, starts, _ = features.matrix
+        starts = starts[: _MEASURED_ROWS + 1]
+        running = np.append(0, np.square(values[: starts[-1]], dtype=np.float64).cumsum())
+        squares = np.diff(running[starts])
+    else:
+        rows = to_numpy(features.matrix[:_MEASURED_ROWS])
+        squares = np.einsum("rc,rc->r", rows, rows, dtype=np.float64)
+    return all(ranks.gather(bool((abs(squares[squares > 0] - 1) <= _LENGTH_SLACK).all())))
+
+
+def _share_a_unit(statistics: ColumnStatistics) -> bool:
+    """Rows have unit length by chance if a constant or a one-hot block dwarfs the other columns."""
+    weight, mean, _, _, greatest, at_least, at_greatest = statistics.table
+    variance = statistics.variance
+    indicators = (at_least + at_greatest >= 0.9999999 * weight) & (greatest == 1)
+    return bool(
+        np.count_nonzero(variance) >= _FEWEST_SHARED_COLUMNS
+        and variance.sum() > 5 * _LENGTH_SLACK
+        and (variance + mean**2)[indicators].sum() < 0.9
+    )
 
 
 def far_from_centre(statistics: ColumnStatistics, scaling: Scaling | None) -> bool:
@@ -44,22 +100,13 @@ def recentred(scaling: Scaling | None, statistics: ColumnStatistics) -> Scaling:
     return Scaling(statistics.mean, scaling.scale if scaling else np.ones_like(statistics.mean))
 
 
-def reined_in(scaling: Scaling, statistics: ColumnStatistics) -> Scaling:
+def slowed_down(scaling: Scaling, statistics: ColumnStatistics) -> Scaling:
     """With a smaller scale, and so slower weights, for the columns that have held a far outlier."""
     furthest = abs((statistics.extremes - scaling.shift) * scaling.scale).max(axis=0)
     return scaling._replace(scale=scaling.scale * (_FAR / np.maximum(furthest, _FAR)))
 
 
-def target_scaling(statistics: ColumnStatistics, *, center: bool) -> Scaling:
-    _check_squares(statistics, "y")
-    deviation = np.sqrt(statistics.variance)
-    if not _core.all_finite(deviation):
-        raise ValueError("The values of y are too large: their squares overflow")
-    deviation[statistics.constant | (deviation == 0)] = 1
-    return Scaling(statistics.mean * center, 1 / deviation)
-
-
-def _check_squares(statistics: ColumnStatistics, name: str, columns: Array | None = None) -> None:
+def check_squares(statistics: ColumnStatistics, name: str, columns: Array | None = None) -> None:
     least, greatest = statistics.extremes
     for at in np.flatnonzero((least < greatest) & (greatest - least < _LEAST_RANGE))[:1]:
         column = at if columns is None else columns[at]

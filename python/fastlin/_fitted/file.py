@@ -13,8 +13,8 @@ from typing import Any, get_args
 import numpy as np
 
 from .._inputs.arrays import Array
+from .._inputs.statistics import ColumnStatistics
 from .._inputs.targets import Coding, Form, plain_labels
-from .._solve import ColumnStatistics
 from .container import read_container, write_container
 from .predictor import Architecture, Predictor, Scaling
 from .state import Fitted, History, Progress, Seen
@@ -79,8 +79,10 @@ def _read_fitted(description: dict[str, Any], codec: Codec) -> Fitted:
     def fields(name: str) -> dict[str, Any]:
         return codec.decode_each(description.pop(name) or {})
 
-    architecture = Architecture(**fields("architecture"))
-    architecture = architecture._replace(widths=tuple(architecture.widths))
+    layers = fields("architecture")
+    if "huber_delta" in layers:  # format version 1
+        layers["loss_parameter"] = layers.pop("huber_delta")
+    architecture = Architecture(**layers)._replace(widths=tuple(layers["widths"]))
     widths, row_shape = architecture.widths, tuple(description.pop("row_shape"))
     coding = Coding(**fields("target"), classes=codec.decode(description.pop("classes")))
     coding = coding._replace(dtype=np.dtype(coding.dtype))

@@ -11,9 +11,9 @@ import numpy as np
 from .. import _core
 from .._inputs.arrays import Array, Floats, read_only
 from .._inputs.features import Features
+from .loss import Loss, loss_named
 
-Loss: TypeAlias = Literal["softmax", "sigmoid", "squared_error", "absolute_error", "huber"]
-Link: TypeAlias = Literal["outputs", "classes", "sigmoid", "softmax", "log_softmax"]
+Readout: TypeAlias = Literal["outputs", "classes", "sigmoid", "softmax", "log_softmax"]
 Activation: TypeAlias = Literal["relu", "tanh", "sigmoid"]
 Layer: TypeAlias = tuple[Floats, Floats | None]  # (inputs, outputs) weights, and intercepts
 
@@ -48,13 +48,14 @@ class Scaling(NamedTuple):
 
 class Architecture(NamedTuple):
     widths: tuple[int, ...]  # the inputs, then each layer's outputs
-    loss: Loss
+    loss: str
     bias: bool
     activation: Activation
     dropout: float
-    huber_delta: float
+    loss_parameter: float
     float64: bool
     tf32: bool
+    float64_outputs: bool = False  # whatever X is, for targets that float32 would blur
 
     @property
     def size(self) -> int:
@@ -65,8 +66,12 @@ class Architecture(NamedTuple):
         return len(self.widths) == 2
 
     @property
+    def criterion(self) -> Loss:
+        return loss_named(self.loss, self.loss_parameter)
+
+    @property
     def least_squares(self) -> bool:
-        return self.linear and self.loss == "squared_error"
+        return self.linear and self.criterion.quadratic
 
     def network(self, scaling: Scaling | None, device: int, members: int = 1) -> _core.Network:
         return _core.Network(
@@ -74,7 +79,7 @@ class Architecture(NamedTuple):
             float64=self.float64,
             device=device,
             loss=self.loss,
-            loss_parameter=self.huber_delta,
+            loss_parameter=self.loss_parameter,
             members=members,
             bias=self.bias,
             activation=self.activation,
@@ -152,13 +157,18 @@ class Predictor:
                 intercepts[:] = (intercepts / old.scale + (old.shift - new.shift)) * new.scale
         return parameters
 
-    def __call__(self, features: Features, link: Link, head: Head = None) -> Any:
-        key = features.float64, features.device, head, features.sparse
+    def __call__(
+        self, features: Features, readout: Readout, head: Head = None, offsets: Floats | None = None
+    ) -> Any:
+        float64 = features.float64 or self.architecture.float64_outputs
+        key = float64, features.device, head, features.sparse
         try:
             network = self._networks[key]
         except KeyError:
             network = self._networks[key] = self._build(*key)
-        result, finite = network.predict(features.matrix, link)
+        if head and offsets is not None:
+            offsets = _reread(offsets, head)
+        result, finite = network.predict(features.matrix, readout, offsets)
         if not finite:
             features.check_finite()
             raise ValueError("The model's outputs overflow on X: its values are too large")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._inputs.arrays import Array, Floats
+from .._inputs.statistics import ColumnStatistics
 from .._inputs.targets import Coding
-from .._solve import ColumnStatistics
 from .predictor import Predictor
 
 _MAX_PIECES = 64
@@ -38,6 +38,31 @@ class Seen(NamedTuple):
     weight: float
     features: ColumnStatistics | None
     targets: ColumnStatistics | None
+    # The format version whose rules for scaling and for `l2="auto"` the model was begun under. A
+    # stream keeps to them, so that a saved one resumes as it would have gone on.
+    rules: int = 1
+    typical_weight: float = 1.0  # Σw² / Σw
+    unit_rows: bool = False  # whether each has a length of 1 or 0, as TF-IDF and embeddings do
+    target_sketch: Floats | None = None  # for a robust loss: some rows of targets, then a weight
+    products: Floats | None = None  # for a stream of least squares; see `_fit.stream`
+
+    @classmethod
+    def nothing(cls) -> Seen:
+        return cls(0, 0.0, None, None, rules=2, unit_rows=True)
+
+    def with_rows(self, rows: int, weight: float, typical_weight: float) -> Seen:
+        total = self.weight + weight
+        share = weight / total if weight else 0.0
+        typical_weight = (1 - share) * self.typical_weight + share * typical_weight
+        return self._replace(rows=self.rows + rows, weight=total, typical_weight=typical_weight)
+
+    @property
+    def effective_rows(self) -> float:
+        """The total weight, or Kish's effective sample size (Σw)² / Σw² if that is larger.
+
+        So whole-number weights count as repeated rows, and weights that sum to 1 not as one row.
+        """
+        return self.weight / min(self.typical_weight, 1) if self.rules > 1 else self.weight
 
 
 class Progress(NamedTuple):
@@ -59,4 +84,12 @@ class Fitted(NamedTuple):
     iterations: int
     history: History
     progress: Progress | None
-    columns: Array | None = None  # if the arrays above cover only these; see `_narrowing`
+    columns: Array | None = None  # if the arrays above cover only these; see `used_columns`
+    needs_offset: bool = False
+
+    def check_offset(self, offset: object) -> None:
+        if offset is None and self.needs_offset:
+            raise ValueError(
+                "The model was fitted with an offset, so it needs one for these rows too. Pass "
+                "offset=..., or offset=0 for the prediction without it, such as a rate."
+            )

@@ -2,7 +2,8 @@
 
 Most columns of hashed features are empty, yet each would cost its share of the statistics and of
 every dense update. Empty columns with no weight all fare alike, so one of them stands for the rest.
-The fitted state stays narrow until it is read, so a stream of chunks never pays for the full width.
+The fitted value keeps to those columns until it is read, so a stream of chunks never pays for
+the full width.
 """
 
 from __future__ import annotations
@@ -15,20 +16,20 @@ import numpy as np
 
 from .._inputs.arrays import Array
 from .._inputs.features import Features
-from .._solve import ColumnStatistics
+from .._inputs.statistics import ColumnStatistics
 from .predictor import Predictor, Scaling
 from .state import Fitted
 
-_FEWEST_COLUMNS = 1 << 14  # worth the trouble
+_FEWEST_COLUMNS = 1 << 14  # below which the empty ones cost too little to matter
 _MOST_ENTRIES_PER_COLUMN = 16  # beyond which a copy of the indices would be the larger cost
 
 
-class Narrowing(NamedTuple):
-    kept: Array  # the given column for each narrow one; the last stands for all the empty ones
-    places: Array  # the narrow column for each given one
+class UsedColumns(NamedTuple):
+    kept: Array  # the given column for each kept one; the last stands for all the empty ones
+    places: Array  # the kept column for each given one
 
     @classmethod
-    def of(cls, tables: Sequence[Features], previous: Fitted | None) -> Narrowing | None:
+    def of(cls, tables: Sequence[Features], previous: Fitted | None) -> UsedColumns | None:
         """Return None unless that would halve the columns."""
         if not all(table.sparse for table in tables):
             return None
@@ -50,7 +51,7 @@ class Narrowing(NamedTuple):
         places = self.places[_indices(table)]
         return table._replace(matrix=(values[: len(places)], places, indptr, len(self.kept)))
 
-    def narrow(self, fitted: Fitted) -> Fitted:
+    def restrict(self, fitted: Fitted) -> Fitted:
         if fitted.columns is None:
             return _with_columns(fitted, self.kept)
         return _with_columns(fitted, _places(fitted.columns, len(self.places))[self.kept])

@@ -20,9 +20,9 @@ import math
 import numpy as np
 
 from .. import _core
+from .._inputs.statistics import ColumnStatistics
 from .problem import Layout, sample_rows
 from .ranks import Ranks, Reals
-from .statistics import ColumnStatistics
 
 _MOST_BLOCK_BYTES = 256 << 20
 _SATURATED = 40  # a logit beyond which curvatures would only turn denormal

@@ -19,12 +19,12 @@ from typing import TypeAlias
 import numpy as np
 
 from .. import _core
+from .._inputs.statistics import ColumnStatistics, column_statistics
 from .compaction import Compaction
 from .hessian import Costs, Hessian
 from .problem import Layout, Solution, Units, sample_rows
 from .ranks import ALONE, Floats, Ranks, Reals
 from .row_span import RowSpan
-from .statistics import ColumnStatistics, column_statistics
 from .working_set import WorkingSet, working_sets
 
 DEFAULT_MAX_ITER = 1000

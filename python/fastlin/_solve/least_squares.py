@@ -18,11 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
+from .._inputs.statistics import ColumnStatistics
 from ..ops import matmul
 from .lapack import eigh, lstsq, svd
 from .problem import Layout, Solution, Units, sample_rows
 from .ranks import ALONE, Floats, Ranks
-from .statistics import ColumnStatistics
 
 _EPS = float(np.finfo(np.float64).eps)
 _WEAK = 1e-9  # an eigenvalue of a unit-diagonal Gram matrix that has lost half its digits

@@ -29,6 +29,10 @@ class Ranks(NamedTuple):
     size: int
     all_reduce: Callable[[Reals], object]
 
+    @classmethod
+    def of(cls, ranks: Any) -> "Ranks | None":
+        return cls(ranks.rank, ranks.size, ranks.sum) if ranks.size > 1 else None
+
     def sum(self, values: Reals) -> Reals:
         """Add up the ranks' `values`, which may be overwritten."""
         if self.size == 1:

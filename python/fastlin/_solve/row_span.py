@@ -10,12 +10,12 @@ from __future__ import annotations
 import numpy as np
 
 from .. import _core
+from .._inputs.statistics import ColumnStatistics
 from ..ops import matmul
 from .hessian import Costs
 from .lapack import eigh
 from .problem import Layout, with_features
 from .ranks import ALONE, Floats, Reals
-from .statistics import ColumnStatistics
 
 _EPS = float(np.finfo(np.float64).eps)
 _MOST_VALUES = 1 << 25  # in the float64 copy of the rows

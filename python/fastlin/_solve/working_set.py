@@ -11,9 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from .. import _core
+from .._inputs.statistics import ColumnStatistics
 from .problem import Layout, with_features
 from .ranks import Floats, Reals
-from .statistics import ColumnStatistics
 
 _FEWEST_FEATURES = 512  # worth the trouble
 _FEWEST_NEWCOMERS = 64

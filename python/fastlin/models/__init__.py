@@ -1,7 +1,6 @@
 """The estimators.
 
-A fit flows one way: `_base` checks the settings, `_problem` turns the arguments into native data,
-`_descent` or `_full_batch` solves it, and the result is one immutable `Fitted`.
+Each checks its settings, hands them to `_fit` as a plain value, and keeps the resulting `Fitted`.
 """
 
 from ._linear import LinearRegression, LogisticRegression, SoftmaxRegression

@@ -2,51 +2,49 @@
 
 from __future__ import annotations
 
-import math
 import os
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from numbers import Integral
+from threading import RLock
 from typing import Any, ClassVar, Literal, Self, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import validate_data
 
-from .._errors import DivergenceError
-from .._fit.descent import Member, descend
-from .._fit.full_batch import solve
-from .._fit.monitor import Monitor
-from .._fit.problem import Examples, Problem
-from .._fitted.predictor import Activation, Architecture, Loss, Predictor
+from .._fit import Given, Settings, fit, prepare
+from .._fitted.file import write_model
+from .._fitted.predictor import Predictor
 from .._fitted.state import Fitted
 from .._fitted.used_columns import widened
-from .._inputs.arrays import MEMORY, Array, Floats, read_only
-from .._inputs.features import CPU, Features, check_row_shape, read_features
-from .._inputs.frames import are_names, column_labels, labels_conflict, same_labels
-from .._inputs.group import Group
-from .._inputs.targets import Coding, Targets
+from .._inputs.arrays import Array, Floats, read_only
+from .._inputs.columns import check_columns
+from .._inputs.features import Features, read_features
+from .._inputs.frames import are_names
+from .._inputs.offsets import read_offsets
+from .._inputs.ranks import Ranks
+from .._keywords import keyword_settings, unknown_setting
 from .._settings import check_choice, check_flag, check_number, reject
-from ..solvers import LBFGS, SGD, Adam, Exact, Solver, Stochastic
+from ..solvers import LBFGS, SGD, Adam, Exact, Solver
+from ._configured import describe
 
-_DEVICE = re.compile(r"cpu|cuda(?::(\d{1,4}))?")
-_BYTES_PER_PARAMETER = 32  # with its gradient, the solver's state and the first values
-_RANK_SETTINGS = ("device", "random_state", "verbose")  # the ranks of one fit may differ in these
+# Fits of one model take turns. The locks are kept apart because they cannot be pickled or copied.
+_LOCKS: WeakKeyDictionary[Model, RLock] = WeakKeyDictionary()
+os.register_at_fork(after_in_child=_LOCKS.clear)
 
 SETTINGS_DOC = """solver : SGD, Adam, LBFGS or Exact, optional
         None picks one that converges untuned.
     l2, l1 : float
         The objective is the weighted mean loss + ``l2/2 * ‖W‖² + l1 * ‖W‖₁``, where W acts on the
-        standardised features and intercepts are free. ``l2="auto"`` is one over the rows' total
-        weight for the linear classifiers, a small value for MLPs, and 0 for `LinearRegression` or
+        standardised features and intercepts are free. ``l2="auto"`` is one over the number of
+        rows for the linear classifiers, a small value for MLPs, and 0 for `LinearRegression` or
         when there is an `l1`.
     standardize : bool or (mean, std)
-        True centres each column and divides it by its standard deviation, or by its range where
-        most rows sit at its extremes; a regressor's targets are standardised too. A pair is
-        broadcast against a row's shape. X is never copied for this.
+        True centres each column and divides it by its spread; rows of unit length share one
+        spread. A regressor's targets are standardised too. A pair is broadcast against a row's
+        shape. X is never copied for this.
     fit_intercept : bool
         With False, nothing is centred.
     device : {"cpu", "cuda", "cuda:N"}, optional
@@ -68,12 +66,15 @@ def _can_stream(model: Model) -> bool:
     return True
 
 
-def _check_labels(fitted: Array | None, X: Any, name: str) -> None:
-    if fitted is not None and labels_conflict(fitted, given := column_labels(X)):
-        raise ValueError(f"{name} has the feature names {given}, but those of the fit are {fitted}")
+def _validation(data: Any, parts: Given) -> Given | None:
+    if all(part is None for part in parts):
+        return None if data is None else Given.from_validation_data(data)
+    if data is not None or parts.X is None or parts.y is None:
+        raise ValueError("Pass either validation_data, or both X_val and y_val")
+    return parts
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@keyword_settings
 class Model(BaseEstimator):  # type: ignore[misc]
     """A stack of dense layers and a loss. Subclasses say which, and how y is read."""
 
@@ -97,7 +98,12 @@ class Model(BaseEstimator):  # type: ignore[misc]
         y: Any,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
         validation_data: tuple[Any, ...] | None = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
         callback: Callable[[Self], object] | None = None,
         comm: Any = None,
     ) -> Self:
@@ -109,8 +115,14 @@ class Model(BaseEstimator):  # type: ignore[misc]
             Axes beyond the second are flattened.
         y : array-like of shape (rows,) or (rows, outputs)
         sample_weight : array-like of shape (rows,), optional
-        validation_data : (X, y) or (X, y, sample_weight), optional
+        offset : number, or array-like of shape (rows,) or (rows, outputs), optional
+            Added to the outputs: for counts, the logarithm of each row's exposure. The model then
+            needs an offset to predict.
+        validation_data : (X, y), (X, y, sample_weight) or (X, y, sample_weight, offset), optional
             Scored after each epoch or iteration, into `history_`.
+        X_val, y_val, sample_weight_val, offset_val : optional
+            The same in parts, so that a ``Pipeline`` with ``transform_input=["X_val"]`` can
+            transform the rows.
         callback : callable, optional
             Gets the model after each epoch or iteration, and may predict with it. A true result
             stops the fit.
@@ -122,48 +134,58 @@ class Model(BaseEstimator):  # type: ignore[misc]
         DivergenceError
             If the loss blows up.
         """
-        group = Group(comm)
-        with group:
+        ranks = Ranks(comm)
+        with ranks:
             if callback is not None and not callable(callback):
                 raise TypeError(f"callback must be callable, not {type(callback).__name__}")
-        problem = Problem(self, X, y, sample_weight, group=group, validation_data=validation_data)
-        return self._solve(problem, callback)
+            settings = self._settings()
+            held = _validation(validation_data, Given(X_val, y_val, sample_weight_val, offset_val))
+
+        def show(unfinished: Fitted) -> object:
+            assert callback
+            self._fitted = unfinished
+            return callback(self)
+
+        with self._lock:
+            given, fitted = Given(X, y, sample_weight, offset), self._fitted
+            previous = fitted if settings.warm_start else None
+            try:
+                problem = prepare(settings, given, ranks=ranks, validation=held, previous=previous)
+                fitted = fit(problem, None if callback is None else show)
+            finally:
+                self._fitted = fitted
+        return self
 
     @available_if(_can_stream)  # type: ignore[untyped-decorator]
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> Self:
         """Make one pass over these rows, going on from the weights and solver state so far.
 
         Column statistics accumulate from call to call, and ``l2="auto"`` follows the total weight
-        seen. `LBFGS` and `Exact` do not offer this.
+        seen. `LBFGS` and `Exact` do not offer this. Calls from several threads take turns.
 
         Parameters
         ----------
-        X, y, sample_weight
+        X, y, sample_weight, offset
             As for `fit`.
         classes : array-like, optional
             Every label that will ever occur. A classifier needs it on the first call.
         """
-        problem = Problem(
-            self, X, y, sample_weight, group=Group(), incremental=True, classes=classes
-        )
-        if not problem.weight:
-            problem.check_finite()
-            return self
-        return self._solve(problem, None)
-
-    def _solve(self, problem: Problem, callback: Callable[[Self], object] | None) -> Self:
-        solver, (l2, l1), before = problem.solver, self._penalties(problem), self._fitted
-        try:
-            if isinstance(solver, Stochastic):
-                [outcome] = descend(problem, [Member(solver, l2, l1)], callback)
+        settings, given = self._settings(), Given(X, y, sample_weight, offset)
+        with self._lock:
+            problem = prepare(
+                settings,
+                given,
+                ranks=Ranks(),
+                previous=self._fitted,
+                incremental=True,
+                classes=classes,
+            )
+            if problem.weight:
+                self._fitted = fit(problem)
             else:
-                with Monitor(problem, callback) as monitor:
-                    outcome = solve(problem, solver, l2, l1, monitor, problem.starting_point())
-        finally:
-            self._fitted = before  # a callback is shown the unfinished fit
-        if isinstance(outcome, DivergenceError):
-            raise outcome
-        self._fitted = outcome
+                problem.check_finite()
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -171,12 +193,14 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
         The file holds no pickle, and replaces an earlier one only once it is complete.
         """
-        from ._saving import save
-
-        save(self, path)
+        fitted = self._state()
+        write_model(path, fitted, describe(self, fitted.seed))
 
     def set_params(self, **params: Any) -> Self:
         """Change settings, including the solver's as ``solver__lr`` and so on."""
+        known = self._get_param_names()
+        for name in sorted({name.partition("__")[0] for name in params}.difference(known)):
+            raise ValueError(unknown_setting(type(self).__name__, name, known))
         if params.get("solver", self.solver) is None:
             for name in params:
                 if name.startswith("solver__"):
@@ -222,39 +246,36 @@ class Model(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         return tags
 
+    @property
+    def _lock(self) -> RLock:
+        return _LOCKS.get(self) or _LOCKS.setdefault(self, RLock())
+
     def _state(self) -> Fitted:
-        if self._fitted is None:
+        fitted = self._fitted
+        if fitted is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        if self._fitted.columns is not None:
-            self._fitted = widened(self._fitted)
-        return self._fitted
+        if fitted.columns is None:
+            return fitted
+        whole = widened(fitted)
+        if self._lock.acquire(blocking=False):  # or a fit is about to replace it anyway
+            self._fitted = whole if self._fitted is fitted else self._fitted
+            self._lock.release()
+        return whole
 
     def _predictor(self) -> Predictor:
         return self._state().predictor
 
-    def _read(self, X: Any) -> tuple[Fitted, Features]:
-        """Check an X to predict on."""
+    def _read(self, X: Any, offset: Any) -> tuple[Fitted, Features, Floats | None]:
+        """Check the rows to predict on."""
         fitted, features = self._state(), read_features(X)
-        self._check_columns(X, features, fitted)
-        return fitted, features
+        predictor = fitted.predictor
+        check_columns(X, features, predictor.row_shape, fitted.feature_names, type(self).__name__)
+        fitted.check_offset(offset)
+        outputs = predictor.architecture.widths[-1]
+        return fitted, features, read_offsets(offset, features.shape[0], fitted.coding, outputs)
 
-    def _check_columns(self, X: Any, features: Features, fitted: Fitted) -> None:
-        if not same_labels(fitted.feature_names, X):
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-            _check_labels(fitted.feature_names, X, "X")
-        if features.shape[1:] != fitted.predictor.row_shape:
-            check_row_shape(features.shape, fitted.predictor.row_shape, type(self).__name__)
-
-    def _check_validation_columns(
-        self, X: Any, features: Features, row_shape: tuple[int, ...], names: Array | None
-    ) -> None:
-        _check_labels(names, X, "The validation X")
-        try:
-            check_row_shape(features.shape, row_shape, type(self).__name__)
-        except ValueError as error:
-            raise ValueError(f"In validation_data: {error}") from None
-
-    def _check_settings(self) -> None:
+    def _settings(self) -> Settings:
+        """Check the settings, and return them as a plain value. Subclasses add their own."""
         if self.solver is not None:
             if not isinstance(self.solver, self._solvers):
                 offered = ", ".join(f"fl.{kind.__name__}()" for kind in self._solvers)
@@ -278,87 +299,16 @@ class Model(BaseEstimator):  # type: ignore[misc]
             or isinstance(seed, (np.random.RandomState, np.random.Generator))
         ):
             reject("random_state", seed, "None, a 64-bit natural number, or a NumPy generator")
-
-    def _shared_settings(self) -> str:
-        settings = self.get_params(deep=False).items()
-        return repr((type(self), {name: v for name, v in settings if name not in _RANK_SETTINGS}))
-
-    def _device(self, features: Features) -> int:
-        if self.device is None:
-            return features.device
-        named = _DEVICE.fullmatch(str(self.device))
-        if not named:
-            reject("device", self.device, 'None, "cpu", "cuda" or "cuda:N"')
-        if named[0] == "cpu":
-            return CPU
-        return int(named[1]) if named[1] else max(features.device, 0)
-
-    def _seed(self) -> int:
-        source = self.random_state
-        if isinstance(source, (int, Integral)):
-            return int(source)
-        # As in scikit-learn, None draws from NumPy's global state.
-        return int((source or np.random).random() * 2**53)
-
-    def _architecture(self, columns: int, coding: Coding, float64: bool) -> Architecture:
-        loss, outputs = self._head(coding)
-        hidden, activation, dropout = self._hidden()
-        architecture = Architecture(
-            widths=(columns, *hidden, outputs),
-            loss=loss,
-            bias=bool(self.fit_intercept),
-            activation=activation,
-            dropout=dropout,
-            huber_delta=float(getattr(self, "huber_delta", 1.0)),
-            float64=float64,
-            tf32=self.precision == "tf32",
+        return Settings(
+            type(self).__name__,
+            self.solver,
+            self.l2,
+            self.l1,
+            self.standardize,
+            bool(self.fit_intercept),
+            self.device,
+            self.precision,
+            seed,
+            bool(self.warm_start),
+            self.verbose,
         )
-        if architecture.size * _BYTES_PER_PARAMETER > MEMORY:
-            raise ValueError(
-                f"Layers of widths {architecture.widths} have {architecture.size:,} parameters, "
-                f"too many to train in this machine's {math.ceil(MEMORY / 2**30)} GiB of memory"
-            )
-        return architecture
-
-    def _solver(self, architecture: Architecture, sparse: bool, incremental: bool) -> Solver:
-        if self.solver is not None:
-            return self.solver
-        if not incremental:
-            return self._default_solver(architecture, sparse)
-        # A far row has to pull a linear fit all the way back, and Adam would cap that pull.
-        return SGD() if architecture.least_squares else Adam()
-
-    def _penalties(self, problem: Problem) -> tuple[float, float]:
-        if not isinstance(self.l2, str):
-            return float(self.l2), float(self.l1)
-        return 0.0 if self.l1 else self._auto_l2(problem.seen.weight), float(self.l1)
-
-    # What a family of models supplies.
-
-    def _hidden(self) -> tuple[tuple[int, ...], Activation, float]:
-        """The hidden layers' widths, activation and dropout rate."""
-        return (), "relu", 0.0
-
-    def _default_solver(self, architecture: Architecture, sparse: bool) -> Solver:
-        raise NotImplementedError
-
-    def _auto_l2(self, total_weight: float) -> float:
-        raise NotImplementedError
-
-    # What a classifier or a regressor supplies.
-
-    def _head(self, coding: Coding) -> tuple[Loss, int]:
-        """The loss, and the number of outputs."""
-        raise NotImplementedError
-
-    def _describe(self, y: Array) -> Coding:
-        raise NotImplementedError
-
-    def _describe_chunk(self, y: Array, classes: Any, so_far: Coding | None) -> Coding:
-        return so_far or self._describe(y)
-
-    def _encode(self, y: Array, coding: Coding, name: str) -> Targets:
-        raise NotImplementedError
-
-    def _class_factors(self, examples: Examples, coding: Coding, group: Group) -> Floats | None:
-        return None

@@ -2,19 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-from sklearn.utils.validation import column_or_1d
-
-from .._fitted.predictor import Architecture
-from .._inputs.arrays import Array, Floats
-from .._inputs.targets import Coding
-from ..solvers import LBFGS, SGD, Adam, Exact, Solver
+from .._fit import Settings
+from .._inputs.arrays import Floats
+from .._keywords import keyword_settings
+from ..solvers import LBFGS, SGD, Adam, Exact
 from ._base import SETTINGS_DOC, Model
 from ._classifier import CLASS_WEIGHT_DOC, Classifier
 from ._regressor import REGRESSION_DOC, Regressor
-
-# The closed form's cost does not fall with sparsity, so sparse rows outgrow it sooner.
-_MOST_EXACT_COLUMNS, _MOST_EXACT_SPARSE_COLUMNS = 4096, 256
 
 
 class Linear(Model):
@@ -33,6 +27,7 @@ class Linear(Model):
         return intercepts[0] if fitted.coding.form == "vector" else intercepts
 
 
+@keyword_settings
 class LinearRegression(Linear, Regressor):
     __doc__ = f"""Linear regression of one or many targets: least squares, ridge, lasso or robust.
 
@@ -47,32 +42,16 @@ class LinearRegression(Linear, Regressor):
 
     _solvers = (SGD, Adam, LBFGS, Exact)
 
-    @property
-    def _is_least_squares(self) -> bool:
-        return self.loss == "squared_error" and not self.l1
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if isinstance(self.solver, Exact) and not self._is_least_squares:
+    def _settings(self) -> Settings:
+        settings = super()._settings()
+        assert settings.loss
+        if isinstance(self.solver, Exact) and (self.l1 or not settings.loss.quadratic):
             raise ValueError('Exact needs loss="squared_error" and l1=0. Use solver=fl.LBFGS().')
-
-    def _default_solver(self, architecture: Architecture, sparse: bool) -> Solver:
-        most = _MOST_EXACT_SPARSE_COLUMNS if sparse else _MOST_EXACT_COLUMNS
-        return Exact() if architecture.widths[0] <= most and self._is_least_squares else LBFGS()
-
-    def _auto_l2(self, total_weight: float) -> float:
-        return 0.0
+        return settings
 
 
-class LinearClassifier(Linear, Classifier):
-    def _default_solver(self, architecture: Architecture, sparse: bool) -> Solver:
-        return LBFGS()
-
-    def _auto_l2(self, total_weight: float) -> float:
-        return 1 / total_weight
-
-
-class LogisticRegression(LinearClassifier):
+@keyword_settings
+class LogisticRegression(Linear, Classifier):
     __doc__ = f"""Logistic regression: one sigmoid for two classes, and a softmax for more.
 
     A 2-D y of 0 and 1 gets a sigmoid for each column, unless every row holds exactly one 1: that
@@ -85,7 +64,8 @@ class LogisticRegression(LinearClassifier):
     """
 
 
-class SoftmaxRegression(LinearClassifier):
+@keyword_settings
+class SoftmaxRegression(Linear, Classifier):
     __doc__ = f"""Softmax regression, with one output for each class even when there are two.
 
     A 2-D y is rows of class probabilities, such as one-hot ones, and its columns are the classes
@@ -97,8 +77,4 @@ class SoftmaxRegression(LinearClassifier):
     {CLASS_WEIGHT_DOC}
     """
 
-    _soft_targets = True
-
-    def _describe(self, y: Array) -> Coding:
-        single_column = y.shape[1:] == (1,)  # scikit-learn's single-output models must warn of it
-        return super()._describe(np.asarray(column_or_1d(y, warn=True)) if single_column else y)
+    _task = "softmax"

@@ -1,16 +1,17 @@
 """The multilayer perceptrons."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from .._fitted.predictor import Activation, Architecture, Loss
+from .._fit import Settings
+from .._fitted.loss import loss_named
+from .._fitted.predictor import Activation
 from .._inputs.arrays import Floats
-from .._inputs.targets import Coding
+from .._keywords import keyword_settings
 from .._settings import check_choice, check_count, check_number
-from ..solvers import LBFGS, Adam, Solver
+from ..solvers import LBFGS
 from ._base import SETTINGS_DOC, Model
 from ._classifier import CLASS_WEIGHT_DOC, Classifier
 from ._regressor import REGRESSION_DOC, Regressor
@@ -21,7 +22,7 @@ _LAYERS_DOC = """hidden_layer_sizes : sequence of int
         The chance that a hidden unit is left out for a row, during training."""
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@keyword_settings
 class MLP(Model):
     hidden_layer_sizes: Sequence[int] | int = (100,)
     activation: Activation = "relu"
@@ -37,29 +38,21 @@ class MLP(Model):
         """Each layer's intercepts."""
         return [intercepts for _, intercepts in self._predictor().raw_layers]
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        for width in self._widths():
+    def _settings(self) -> Settings:
+        widths = np.atleast_1d(np.asarray(self.hidden_layer_sizes, dtype=object))
+        for width in widths:
             check_count("each of hidden_layer_sizes", width)
         check_choice("activation", self.activation, ("relu", "tanh", "sigmoid"))
         check_number("dropout", self.dropout, below=1)
         if self.dropout and isinstance(self.solver, LBFGS):
             raise ValueError("dropout needs a stochastic solver, such as fl.Adam(), not LBFGS")
-
-    def _widths(self) -> list[int]:
-        return list(np.atleast_1d(np.asarray(self.hidden_layer_sizes, dtype=object)))
-
-    def _hidden(self) -> tuple[tuple[int, ...], Activation, float]:
-        return tuple(map(int, self._widths())), self.activation, float(self.dropout)
-
-    def _default_solver(self, architecture: Architecture, sparse: bool) -> Solver:
-        return Adam()
-
-    def _auto_l2(self, total_weight: float) -> float:
-        return min(1e-3, 3 / total_weight)
+        hidden, dropout = tuple(map(int, widths)), float(self.dropout)
+        return (
+            super()._settings()._replace(hidden=hidden, activation=self.activation, dropout=dropout)
+        )
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@keyword_settings
 class MLPClassifier(MLP, Classifier):
     __doc__ = f"""A multilayer perceptron that classifies. It reads y as `LogisticRegression` does.
 
@@ -77,16 +70,13 @@ class MLPClassifier(MLP, Classifier):
 
     loss: Literal["cross_entropy", "squared_error"] = "cross_entropy"
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def _settings(self) -> Settings:
         check_choice("loss", self.loss, ("cross_entropy", "squared_error"))
-
-    def _head(self, coding: Coding) -> tuple[Loss, int]:
-        head = super()._head(coding)
-        return ("squared_error", coding.width) if self.loss == "squared_error" else head
+        loss = None if self.loss == "cross_entropy" else loss_named(self.loss)
+        return super()._settings()._replace(loss=loss)
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@keyword_settings
 class MLPRegressor(MLP, Regressor):
     __doc__ = f"""A multilayer perceptron that predicts one or many numbers.
 

@@ -1,29 +1,16 @@
-"""Saving and loading estimators. The file itself is `_fitted.file`'s."""
+"""Loading estimators. The file itself is `_fitted.file`'s."""
 
 import os
 from typing import Any
 
-import numpy as np
-
-from .._fitted.file import read_model, write_model
+from .._fitted.file import read_model
 from .._fitted.values import Configured
-from ..solvers import LBFGS, SGD, Adam, Exact, Solver
-from ._base import Model
+from ..solvers import LBFGS, SGD, Adam, Exact
 from ._linear import LinearRegression, LogisticRegression, SoftmaxRegression
 from ._mlp import MLPClassifier, MLPRegressor
 
 _MODELS = (LinearRegression, LogisticRegression, SoftmaxRegression, MLPClassifier, MLPRegressor)
 _CLASSES = {kind.__name__: kind for kind in (*_MODELS, SGD, Adam, LBFGS, Exact)}
-
-
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    fitted, estimator = model._state(), _describe(model)
-    settings = estimator.settings
-    if settings["device"] is not None:
-        settings["device"] = str(settings["device"])
-    if isinstance(settings["random_state"], (np.random.RandomState, np.random.Generator)):
-        settings["random_state"] = fitted.seed
-    write_model(path, fitted, estimator)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -41,15 +28,6 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{path} is damaged: {error!r}") from error
     model._fitted = fitted
     return model
-
-
-def _describe(value: Any) -> Any:
-    """A model or a solver as plain settings. A user's subclass is saved as the class it extends."""
-    if not isinstance(value, (Model, Solver)):
-        return value
-    kind: Any = next(kind for kind in type(value).__mro__ if kind in _CLASSES.values())
-    names = kind._get_param_names()
-    return Configured(kind.__name__, {name: _describe(getattr(value, name)) for name in names})
 
 
 def _build(value: Any) -> Any:

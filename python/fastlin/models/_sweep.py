@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid
 
 from .._errors import DivergenceError
-from .._fit.descent import Member, descend
+from .._fit import Given, Settings, prepare
+from .._fit.descent import descend
 from .._fit.full_batch import solve
 from .._fit.monitor import Monitor
-from .._fit.problem import Problem, unpack_validation
+from .._fit.schedule import Member
 from .._fitted.state import Fitted
 from .._inputs.arrays import Floats, is_tensor, to_numpy
-from .._inputs.group import Group
+from .._inputs.ranks import Ranks
 from ..solvers import Stochastic
 from ._base import Model
 from ._linear import Linear
@@ -76,6 +77,7 @@ def sweep(
     *,
     validation_data: tuple[Any, ...],
     sample_weight: Any = None,
+    offset: Any = None,
     scoring: Any = None,
 ) -> SweepResult:
     """Fit a copy of `model` for every combination of settings in `grid`, and score each.
@@ -88,12 +90,12 @@ def sweep(
     ----------
     model : a fastlin model
         It is left unchanged.
-    X, y, sample_weight
+    X, y, sample_weight, offset
         As for ``fit``.
     grid : dict or list of dicts
         Values to try, as for ``GridSearchCV``: ``{"solver__lr": [0.01, 0.1], "l2": [0, 1e-4]}``.
-    validation_data : (X, y) or (X, y, sample_weight)
-        The rows to score on.
+    validation_data : tuple
+        The rows to score on, as for ``fit``.
     scoring : str or callable, optional
         A scikit-learn scorer, for which higher is better. None is the model's ``score``.
     """
@@ -101,16 +103,16 @@ def sweep(
         raise TypeError(f"sweep takes a fastlin model, not {type(model).__name__}")
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise TypeError(f"scoring must be one scorer or its name, not {scoring!r}")
-    X_val, y_val, weights = unpack_validation(validation_data)
+    given, held = Given(X, y, sample_weight, offset), Given.from_validation_data(validation_data)
+    X_val, y_val, weights, offset_val = held
     template, scorer = clone(model), check_scoring(model, scoring)
-    template._check_settings()
-    template.random_state = template._seed()
+    template.random_state = template._settings().draw_seed()
     params = list(ParameterGrid(grid))
     models = [_with_settings(template, settings) for settings in params]
 
     errors: list[DivergenceError | None] = [None] * len(models)
     for team in _teams(models, params):
-        outcomes = _fit_team([models[at] for at in team], X, y, sample_weight, validation_data)
+        outcomes = _fit_team([models[at]._settings() for at in team], given, held)
         for at, outcome in zip(team, outcomes, strict=True):
             if isinstance(outcome, DivergenceError):
                 errors[at] = outcome
@@ -118,8 +120,15 @@ def sweep(
                 models[at]._fitted = outcome
 
     options = {} if weights is None else {"sample_weight": to_numpy(weights)}
+    if offset_val is not None:
+        if isinstance(scoring, str):
+            raise ValueError(
+                "scikit-learn's scorers take no offset. Use scoring=None, or a callable."
+            )
+        options["offset"] = offset_val
     if isinstance(scoring, str):  # scikit-learn's metrics take NumPy arrays
         X_val, y_val = (to_numpy(part) if is_tensor(part) else part for part in (X_val, y_val))
+    scorer = scoring if callable(scoring) else scorer
     score = scorer if scoring is not None else lambda fitted, *data, **kw: fitted.score(*data, **kw)
     scores = [
         math.nan if error else score(fitted, X_val, y_val, **options)
@@ -130,7 +139,7 @@ def sweep(
 
 def _with_settings(template: Model, settings: dict[str, Any]) -> Model:
     model = copy.deepcopy(template).set_params(**copy.deepcopy(settings))
-    model._check_settings()
+    model._settings()  # fails before anything is fitted
     return model
 
 
@@ -146,33 +155,32 @@ def _teams(models: Sequence[Model], params: Sequence[dict[str, Any]]) -> Iterato
                 if name not in _FREE_SETTINGS
             ]
             automatic = isinstance(getattr(model.solver, "lr", None), str)  # this decays, too
-            teams.setdefault((frozenset(fixed), automatic), []).append(at)
+            l1_picks_solver = model.solver is None and bool(model.l1)
+            teams.setdefault((frozenset(fixed), automatic, l1_picks_solver), []).append(at)
         else:
             yield [at]
     yield from teams.values()
 
 
 def _fit_team(
-    models: Sequence[Model], X: Any, y: Any, sample_weight: Any, validation_data: Any
+    team: Sequence[Settings], given: Given, held: Given
 ) -> list[Fitted | DivergenceError]:
-    problem = Problem(
-        models[0], X, y, sample_weight, group=Group(), validation_data=validation_data
-    )
+    problem = prepare(team[0], given, ranks=Ranks(), validation=held)
     if not getattr(problem.solver, "patience", None):
-        problem.validation = None  # it has been checked, and is scored once at the end
-    solvers = [model._solver(problem.given_architecture, problem.sparse, False) for model in models]
-    penalties = [model._penalties(problem) for model in models]
+        problem = replace(problem, validation=None)  # it is scored once, at the end
+    penalties = [settings.penalties(problem.seen) for settings in team]
+    solvers: list[Any] = [settings.solver or problem.solver for settings in team]
     if isinstance(problem.solver, Stochastic):
         members = [Member(solver, *pair) for solver, pair in zip(solvers, penalties, strict=True)]
         return descend(problem, members)
 
     outcomes: dict[int, Fitted | DivergenceError] = {}
     start = problem.starting_point()
-    for at in sorted(range(len(models)), key=lambda at: penalties[at][::-1], reverse=True):
+    for at in sorted(range(len(team)), key=lambda at: penalties[at][::-1], reverse=True):
         try:
             with Monitor(problem) as monitor:
                 outcomes[at] = fitted = solve(problem, solvers[at], *penalties[at], monitor, start)
             start = fitted.predictor.parameters
         except DivergenceError as error:
             outcomes[at] = error
-    return [outcomes[at] for at in range(len(models))]
+    return [outcomes[at] for at in range(len(team))]

@@ -3,7 +3,6 @@
 from types import TracebackType
 from typing import Any, TypeVar
 
-from .._solve import Ranks
 from .arrays import Array
 
 T = TypeVar("T")
@@ -11,10 +10,10 @@ T = TypeVar("T")
 _RELAYED_ERRORS = (ValueError, TypeError, MemoryError, KeyboardInterrupt)
 
 
-class Group:
+class Ranks:
     """Collective operations. Every rank must make the same calls in the same order.
 
-    ``with group:`` surrounds work that may fail on some ranks alone, and makes no collective call.
+    ``with ranks:`` surrounds work that may fail on some ranks alone, and makes no collective call.
     An error inside it is raised on every rank, so that none is left waiting.
     """
 
@@ -23,13 +22,11 @@ class Group:
             raise TypeError(f"comm must be an mpi4py communicator, not {type(comm).__name__}")
         self.rank: int = 0 if comm is None else comm.Get_rank()
         self.size: int = 1 if comm is None else comm.Get_size()
-        self.ranks: Ranks | None = None
         self._comm = comm
         if self.size > 1:
             from mpi4py import MPI
 
             self._in_place = MPI.IN_PLACE
-            self.ranks = Ranks(self.rank, self.size, self.sum)
 
     def sum(self, values: Array) -> Array:
         """Add up the ranks' contiguous `values`, in place."""

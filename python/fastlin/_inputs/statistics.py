@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .ranks import Floats, Ranks
+from .arrays import Floats
+from .ranks import Ranks
 
 
 @dataclass(frozen=True, eq=False)
