@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bindings/libraries.hpp"
+#include "cpu/threads.hpp"
 #include "ops/checked.hpp"
 
 namespace fastlin::bindings {
@@ -97,11 +98,11 @@ void Call::run(Index work, FunctionRef<Device&> kernel) {
   const std::shared_ptr<Device> device = open_device(arrays_.front().place());
   // Below this, handing the GIL over would take a good part of the call.
   constexpr Index kBrief = 1 << 14;
-  if (work < kBrief) {
-    kernel(*device);
-  } else {
-    const py::gil_scoped_release released;
-    kernel(*device);
+  const bool is_torch = arrays_.front().is_torch();
+  {
+    std::optional<py::gil_scoped_release> released;
+    if (work >= kBrief) released.emplace();
+    is_torch ? cpu::on_openmp_threads([&] { kernel(*device); }) : kernel(*device);
   }
   if (!arrays_.front().place().is_host()) {
     for (const Array& array : arrays_) array.wait_if_unordered(*device);

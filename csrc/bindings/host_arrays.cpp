@@ -2,8 +2,8 @@
 #include "bindings/host_arrays.hpp"
 
 #include "cpu/host.hpp"
+#include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
-#include "engine/statistics.hpp"
 
 namespace fastlin::bindings {
 namespace {
@@ -29,6 +29,21 @@ py::array packed(py::handle values) {
     cpu::device().convert({from, result.matrix});
   }
   return result.array;
+}
+
+// Computes in float64, the standardizer's type, and rounds to the type of the packed `to`.
+void standardize(const Matrix& from, const Standardizer& standardizer, const Matrix& to) {
+  const Index height = max<Index>(ceil_div(1 << 13, from.cols + 1), 16);
+  cpu::parallel_for(from.rows, height, double(from.size()), [&](Range mine) {
+    cpu::Scratch scratch;
+    double* tile = scratch.take<double>(height * from.cols);
+    for (Index first = mine.begin; first < mine.end; first += height) {
+      const Range rows{first, min(first + height, mine.end)};
+      const Matrix wide = Matrix::packed(tile, DType::float64, rows.size(), from.cols);
+      cpu::device().gather({from, Selection::all(from.rows).part(rows), standardizer, wide});
+      cpu::device().convert({wide, to.row_range(rows)});
+    }
+  });
 }
 
 py::array standardized(py::handle values, py::handle shift, py::handle scale, bool float64) {

@@ -3,6 +3,10 @@
 
 namespace fastlin {
 
+void Worker::wait() const {
+  if (count > 1) barrier->wait(index);
+}
+
 Feed::~Feed() = default;
 
 Replayer::~Replayer() = default;
@@ -13,5 +17,6 @@ Device::~Device() = default;
 void Device::wait() {}
 std::unique_ptr<Replayer> Device::replayer() { return std::make_unique<Replayer>(); }
 void Device::parallel(int, FunctionRef<const Worker&> body) { body(Worker{}); }
+void Device::keep_team(double, FunctionRef<> body) { body(); }
 
 }  // namespace fastlin

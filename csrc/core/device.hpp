@@ -9,9 +9,15 @@
 
 namespace fastlin {
 
-class Barrier;
+class Barrier {
+ public:
+  virtual void wait(int worker) = 0;
 
-// One of several threads that run the same code on their own share of the work.
+ protected:
+  ~Barrier() = default;
+};
+
+// One of a team whose members run the same code, each on its own share of the work.
 struct Worker {
   int index = 0, count = 1;
   Barrier* barrier = nullptr;
@@ -48,6 +54,7 @@ struct Tiling {
 
   int workers = 1;      // threads that each take a share of the rows; with one, each kernel threads
   Index tile_rows = 1;  // rows that go through the network together
+  double largest_operation = 0;  // in cycles on the host, for Device::keep_team
 
   // For dense rows on the host.
   bool by_columns = false;  // a tile of the features is column-major, as X is
@@ -85,6 +92,9 @@ class Device {
   // Runs `body` on up to `workers` workers. An operation called from one of several runs on that
   // worker.
   virtual void parallel(int workers, FunctionRef<const Worker&> body);
+  // Runs `body`, whose largest operation takes about `cycles`. The host keeps threads ready for all
+  // its operations if that one pays for them, and otherwise runs them all on the calling thread.
+  virtual void keep_team(double cycles, FunctionRef<> body);
 
   // Does the whole pass and returns true, or does nothing and returns false.
   virtual bool fused(const Pass&) = 0;

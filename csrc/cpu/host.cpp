@@ -4,6 +4,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "cpu/costs.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
 
@@ -58,11 +59,13 @@ std::unique_ptr<Feed> Host::feed(const Features& features, bool features_on_host
   return std::make_unique<InPlaceFeed>(features, targets);
 }
 
-double Host::work_between_polls() const { return 2.5e8 * vector_bytes_; }
+double Host::work_between_polls() const { return cost::work_between_polls(vector_bytes_); }
 
 void Host::parallel(int workers, FunctionRef<const Worker&> body) {
   if (workers > 1) return run_team(workers, body);
   body(Worker{});
 }
+
+void Host::keep_team(double cycles, FunctionRef<> body) { cpu::keep_team(cycles, body); }
 
 }  // namespace fastlin::cpu

@@ -28,6 +28,7 @@ class Host : public Device {
   double work_between_polls() const final;
   Tiling tiling(const Pass&) const final;
   void parallel(int workers, FunctionRef<const Worker&> body) final;
+  void keep_team(double cycles, FunctionRef<> body) final;
 
   // The same bits under every instruction set and thread count, so that MPI ranks stay in step.
   virtual double blend(const Blend<float>&) = 0;

@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <new>
+#include <utility>
 #include <vector>
 
 namespace fastlin::cpu {
@@ -37,13 +38,20 @@ struct Scratch::Stack {
   std::vector<Block> blocks;
   std::size_t depth = 0;
 
-  static Stack& of_this_thread() {
-    thread_local Stack stack;
+  static std::unique_ptr<Stack>& of_this_thread() {
+    thread_local auto stack = std::make_unique<Stack>();
     return stack;
   }
 };
 
-Scratch::Scratch() : stack_(Stack::of_this_thread()), depth_(stack_.depth) {}
+Scratch::Space::Space() : stack_(new Stack) {}
+Scratch::Space::~Space() { delete stack_; }
+
+void Scratch::Space::swap_with_thread() {
+  stack_ = std::exchange(Stack::of_this_thread(), std::unique_ptr<Stack>(stack_)).release();
+}
+
+Scratch::Scratch() : stack_(*Stack::of_this_thread()), depth_(stack_.depth) {}
 
 Scratch::~Scratch() {
   constexpr std::size_t kLargestKept = 16 << 20;

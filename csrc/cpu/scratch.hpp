@@ -9,7 +9,21 @@ namespace fastlin::cpu {
 // Temporary memory from a stack that each thread keeps, so that a repeated kernel allocates
 // nothing. What is taken is aligned to a cache line, and lasts until the Scratch goes out of scope.
 class Scratch {
+  struct Stack;
+
  public:
+  // A stack for a fiber, which it puts in place of the stack of whichever thread runs it.
+  class Space {
+   public:
+    Space();
+    ~Space();
+    Space(const Space&) = delete;
+    void swap_with_thread();
+
+   private:
+    Stack* stack_;
+  };
+
   Scratch();
   ~Scratch();
   Scratch(const Scratch&) = delete;
@@ -27,7 +41,6 @@ class Scratch {
   }
 
  private:
-  struct Stack;
   void* take_bytes(std::size_t bytes);
 
   Stack& stack_;

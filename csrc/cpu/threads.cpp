@@ -3,203 +3,156 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <exception>
+#include <cstdlib>
 #include <fstream>
 #include <limits>
+#include <sstream>
 #include <utility>
 
 #ifdef _OPENMP
 #include <omp.h>
 #endif
 
-#include "cpu/barrier.hpp"
+#include "cpu/costs.hpp"
 #include "cpu/denormals.hpp"
+#include "cpu/limits.hpp"
+#include "cpu/team.hpp"
 
-namespace fastlin {
-
-void Worker::wait() const {
-  if (count > 1) barrier->wait(index, count);
-}
-
-namespace cpu {
+namespace fastlin::cpu {
 namespace {
 
-std::atomic<int> chosen_threads = 0;
+constexpr int kNoLimit = std::numeric_limits<int>::max();
+
+std::atomic<int> chosen_threads = 0, later_limit = kNoLimit, openmp_threads_when_chosen = 0;
+std::atomic<Sharing> sharing = Sharing::cheapest;
+
+thread_local bool is_serial = false, threads_are_awake = false, prefers_openmp = false;
+// Each calling thread leads teams of its own: one on threads that it starts, and one on OpenMP's.
+thread_local std::unique_ptr<Team> teams[2];
+
+// Sets a flag until the end of the scope.
+class Raised {
+ public:
+  explicit Raised(bool& flag) : flag_(flag), before_(std::exchange(flag, true)) {}
+  ~Raised() { flag_ = before_; }
+
+ private:
+  bool &flag_, before_;
+};
+
+// Threads do not survive a fork. The child leaks its parent's teams and starts new ones.
+bool has_forked = false;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  has_forked = true;
+  for (auto& team : teams) static_cast<void>(team.release());
+});
 
 #ifdef _OPENMP
 
-thread_local bool in_team = false;
-
-// libgomp's pool does not survive a fork, and a child that touches it hangs.
-bool forked = false;
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
-
-// OpenMP counts the cores in the affinity mask, but knows nothing of a container's quota.
-int quota_cores() {
-  double quota = 0, period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::numeric_limits<int>::max();
-  return static_cast<int>(std::ceil(quota / period));
+// Whether the fork came before this library was loaded. Linux keeps a flag for a process that has
+// forked and not called exec, in the seventh field after its name.
+bool was_loaded_after_fork() {
+  constexpr unsigned long kForkedWithoutExec = 0x40;
+  std::string line, skipped;
+  getline(std::ifstream("/proc/self/stat"), line);
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  for (int i = 0; i < 6; ++i) fields >> skipped;
+  unsigned long flags = 0;
+  fields >> flags;
+  return flags & kForkedWithoutExec;
 }
 
-const int openmp_default = omp_get_max_threads();
-
-// One call of run_team.
-class Job {
- public:
-  Job(int workers, FunctionRef<const Worker&> body) : barrier_(workers), body_(body) {}
-
-  void run(int index, int workers) {
-    const Worker worker{index, workers, &barrier_};
-    const FlushDenormals flush;
-    in_team = true;
-    try {
-      body_(worker);
-    } catch (const Abandoned&) {
-    } catch (...) {
-      if (!failed_.test_and_set()) failure_ = std::current_exception();
-      barrier_.abandon();
-    }
-    in_team = false;
-  }
-
-  void rethrow() const {
-    if (failure_) std::rethrow_exception(failure_);
-  }
-
- private:
-  Barrier barrier_;
-  FunctionRef<const Worker&> body_;
-  std::atomic_flag failed_;
-  std::exception_ptr failure_;
-};
-
-// The threads of one OpenMP region, which take job after job from the first of them.
-struct Crew {
-  Barrier barrier;
-  int size = 1;
-  Job* job = nullptr;  // null dismisses them
-  int workers = 0;
-
-  void give(Job* next, int wanted) {
-    job = next;
-    workers = min(wanted, size);
-    serve(0, size);
-  }
-
-  bool serve(int index, int threads) {
-    barrier.wait(index, threads);
-    if (!job) return false;
-    if (index < workers) job->run(index, workers);
-    barrier.wait(index, threads);
-    return true;
-  }
-};
-
-thread_local Crew* crew = nullptr;  // the one that this thread leads
-
-void run_parallel(int threads, FunctionRef<const Worker&> body) {
-  Job job(threads, body);
-  if (crew) {
-    crew->give(&job, threads);
-  } else {
-    Barrier closing(threads);  // OpenMP's own spins for milliseconds on a busy machine
-#pragma omp parallel num_threads(threads)
-    {
-      job.run(omp_get_thread_num(), omp_get_num_threads());
-      closing.wait(omp_get_thread_num(), omp_get_num_threads());
-    }
-  }
-  job.rethrow();
+// OMP_PROC_BIND pins the calling thread, and threads of our own would inherit its one core. A child
+// that touches the pool of OpenMP threads which its parent has used hangs.
+bool uses_openmp() {
+  if (!prefers_openmp && omp_get_proc_bind() == omp_proc_bind_false) return false;
+  static const bool is_child = was_loaded_after_fork();
+  return !has_forked && !is_child;
 }
 
-bool has_crew() { return crew != nullptr; }
-
-void lead_crew(int threads, FunctionRef<> body) {
-  Crew own{Barrier(threads)};
-  std::exception_ptr failure;
-#pragma omp parallel num_threads(threads)
-  if (const int index = omp_get_thread_num(); index > 0) {
-    while (own.serve(index, omp_get_num_threads())) {
-    }
-  } else {
-    own.size = omp_get_num_threads();
-    crew = &own;
-    try {
-      body();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    crew = nullptr;
-    own.give(nullptr, 0);
-  }
-  if (failure) std::rethrow_exception(failure);
-}
+bool is_in_openmp_region() { return omp_in_parallel(); }
+int openmp_threads() { return omp_get_max_threads(); }
 
 #else
 
-bool has_crew() { return false; }
+bool uses_openmp() { return false; }
+bool is_in_openmp_region() { return false; }
+
+// What OpenMP would say. joblib and MPI launchers divide the cores through this variable.
+int openmp_threads() {
+  static const int count = [] {
+    const char* variable = std::getenv("OMP_NUM_THREADS");
+    return variable && std::atoi(variable) > 0 ? std::atoi(variable) : core_limit();
+  }();
+  return count;
+}
 
 #endif
+
+const int openmp_default = openmp_threads();
 
 }  // namespace
 
+bool has_openmp() {
 #ifdef _OPENMP
-
-bool has_openmp() { return true; }
-
-int available_threads() {
-  if (in_team || forked) return 1;
-  if (crew) return crew->size;
-  if (omp_in_parallel()) return 1;
-  static const int quota = quota_cores();
-  const int limit = omp_get_max_threads();
-  const int chosen = chosen_threads.load(std::memory_order_relaxed);
-  if (chosen == 0) return min(limit, quota);
-  // A limit that threadpoolctl has lowered binds a chosen count too.
-  return limit < openmp_default ? min(chosen, limit) : chosen;
+  return true;
+#else
+  return false;
+#endif
 }
 
-#else
+int available_threads() {
+  if (is_serial || is_in_openmp_region()) return 1;
+  const int openmp = openmp_threads();
+  if (chosen_threads == 0) return min(openmp, quota_cores());
+  // PyTorch and threadpoolctl both limit threads by lowering OpenMP's count.
+  const bool lowered_since = openmp < openmp_default && openmp != openmp_threads_when_chosen;
+  return min(min(chosen_threads.load(), later_limit.load()), lowered_since ? openmp : kNoLimit);
+}
 
-bool has_openmp() { return false; }
-int available_threads() { return 1; }
+void set_threads(int count) {
+  chosen_threads = count;
+  later_limit = kNoLimit;
+  openmp_threads_when_chosen = openmp_threads();
+}
 
-#endif
-
-void set_threads(int count) { chosen_threads.store(count, std::memory_order_relaxed); }
+void limit_threads(int count) { later_limit = max(count, 1); }
 
 int threads_for(double cycles) {
-  // Starting and joining a team takes about a fifth of this, and far less if it is standing by.
-  constexpr double kStarting = 12'000, kStandingBy = 3'000;
-  if (cycles < 2 * kStandingBy) return 1;
-  const double threads = cycles / (has_crew() ? kStandingBy : kStarting);
+  if (sharing != Sharing::cheapest) return available_threads();
+  if (cycles < 2 * cost::kWorkForReadyThread) return 1;
+  const double threads =
+      cycles / (threads_are_awake ? cost::kWorkForReadyThread : cost::kWorkForSleepingThread);
   return threads < 2 ? 1 : static_cast<int>(min<double>(available_threads(), threads));
 }
 
-void keep_team([[maybe_unused]] double cycles, FunctionRef<> body) {
-#ifdef _OPENMP
-  if (crew) return body();
-  if (const int threads = threads_for(cycles); threads > 1) return lead_crew(threads, body);
+void run_team(int workers, FunctionRef<const Worker&> body) {
+  if (workers <= 1 || is_serial) {
+    const FlushDenormals flush;
+    return body(Worker{});
+  }
+  const bool on_openmp = uses_openmp();
+  std::unique_ptr<Team>& team = teams[on_openmp];
+  if (!team || team->most_workers() < workers)
+    team = std::make_unique<Team>(max(workers, available_threads()), on_openmp);
+  team->run(workers, body);
+}
+
+void keep_team(double cycles, FunctionRef<> body) {
   // One kernel that went parallel alone would only move its data to another core and back.
-  struct Serial {
-    const bool before = std::exchange(in_team, true);
-    ~Serial() { in_team = before; }
-  } serial;
-#endif
+  const Raised raised(threads_are_awake || threads_for(cycles) > 1 ? threads_are_awake : is_serial);
   body();
 }
 
-void run_team([[maybe_unused]] int threads, FunctionRef<const Worker&> body) {
-#ifdef _OPENMP
-  if (threads > 1) return run_parallel(threads, body);
-#endif
-  const FlushDenormals flush;
-  body(Worker{});
+Serial::Serial() : before_(std::exchange(is_serial, true)) {}
+Serial::~Serial() { is_serial = before_; }
+
+void on_openmp_threads(FunctionRef<> body) {
+  const Raised raised(prefers_openmp);
+  body();
 }
 
-}  // namespace cpu
-}  // namespace fastlin
+void force_sharing(Sharing way) { sharing = way; }
+Sharing forced_sharing() { return sharing; }
+
+}  // namespace fastlin::cpu

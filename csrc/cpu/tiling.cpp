@@ -1,14 +1,19 @@
-// How threads share the general form of a pass. Costs are rough counts of cycles.
+// How threads share the general form of a pass. The formulas count cycles roughly: arithmetic at
+// two FMAs a cycle, and tuned terms for the loads and stores around it.
 #include <limits>
 
+#include "cpu/costs.hpp"
 #include "cpu/host.hpp"
 #include "cpu/threads.hpp"
 
 namespace fastlin::cpu {
 namespace {
 
-constexpr Index kCacheBytes = 192 << 10;
-constexpr double kCallsInLayer = 1500, kBarrier = 3000, kLineBetweenCores = 16;
+// A layer's step is a product forward, one backward and an update.
+constexpr double kCallsInLayer = 3 * cost::kOperation;
+// A barrier, and the operations that add up the workers' terms after it.
+constexpr double kExchange = cost::kBarrier + 2 * cost::kOperation;
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
 class Planner {
  public:
@@ -19,13 +24,16 @@ class Planner {
         item_(size_of(model_.real)),
         vector_(vector_bytes / item_),
         rows_(pass.rows_at_once()),
-        is_small_(model_.parameter_count() * item_ <= kCacheBytes) {
+        is_small_(model_.parameter_count() * item_ <= cost::kStaysInL2) {
     for (Index l = features_.sparse ? 1 : 0; l <= model_.layers; ++l)
       values_per_row_ += model_.widths[l];
   }
 
   Tiling plan() const {
     Tiling tiling = share_work();
+    const double update = pass_.goal == Pass::Goal::descend ? model_.parameter_count() / 2.0 : 0;
+    tiling.largest_operation =
+        multiply_adds_per_row(model_, features_) * tiling.tile_rows / 16 + update;
     if (features_.sparse) return tiling;
     const Matrix& x = features_.dense;
     tiling.by_columns =
@@ -33,7 +41,7 @@ class Planner {
     // Features that are used once need never leave L2.
     const Index column_bytes = tiling.tile_rows * item_;
     if (pass_.goal != Pass::Goal::descend && !pass_.gradient && x.cols * column_bytes > 2 << 20)
-      tiling.panel = min(x.cols, round_up(max<Index>(kCacheBytes / column_bytes, 384), 16));
+      tiling.panel = min(x.cols, round_up(max<Index>(cost::kStaysInL2 / column_bytes, 384), 16));
     return tiling;
   }
 
@@ -47,21 +55,24 @@ class Planner {
   Tiling share_work() const {
     const Tiling by_rows = share_rows();
     if (pass_.goal != Pass::Goal::descend || model_.layers > 62) return by_rows;
+    if (forced_ != Sharing::cheapest && forced_ != Sharing::features) return by_rows;
 
     Split best = split(1);
     const double alone = best.cycles;
     const int threads = threads_for(alone * double(pass_.step_count()));
     for (int workers = 2; workers <= threads; ++workers) {
-      if (const Split other = split(workers);
-          other.levels && other.cycles < min(best.cycles, 0.9 * alone))
+      const Split other = split(workers);
+      if (other.levels && (is_forced() || other.cycles < min(best.cycles, 0.9 * alone)))
         best = other;
     }
-    if (sharing_rows(by_rows.workers, alone) < best.cycles) return by_rows;
+    if (!is_forced() && sharing_rows(by_rows.workers, alone) < best.cycles) return by_rows;
     return {.workers = best.workers,
             .tile_rows = tile_rows(rows_),
             .sharded = true,
             .split_levels = best.levels};
   }
+
+  bool is_forced() const { return forced_ != Sharing::cheapest; }
 
   // A worker takes its rows through the whole network with no barrier and out of its own cache, but
   // pays for a gradient of its own. Where too few rows would share that cost, one worker does it
@@ -72,38 +83,42 @@ class Planner {
     Index workers = min<Index>(threads_for(cycles), rows_ / (is_small_ ? 12 : 128));
     if (workers < 1 || (!is_small_ && workers < available_threads())) workers = 1;
     // Replicas save a barrier, but each must read all the other gradients whole.
-    const bool replicas =
-        pass_.goal == Pass::Goal::descend && is_small_ && workers > 1 && workers <= 4;
+    bool replicas = is_small_ && workers <= 4;
+    if (is_forced()) {
+      workers = forced_ == Sharing::kernels ? 1 : available_threads();
+      replicas = forced_ == Sharing::replicas;
+    }
     return {.workers = static_cast<int>(workers),
             .tile_rows = tile_rows(ceil_div(rows_, workers)),
-            .sharded = replicas};
+            .sharded = replicas && workers > 1 && pass_.goal == Pass::Goal::descend};
   }
 
   // A small model's tile stays in L2. A large one's must be tall enough to pay for a trip through
   // the weights, as must any tile of sparse rows.
   Index tile_rows(Index rows) const {
-    const Index fitting = max<Index>(kCacheBytes / (values_per_row_ * item_), 48);
+    const Index fitting = max<Index>(cost::kStaysInL2 / (values_per_row_ * item_), 48);
     const Index tall = max<Index>((16 << 20) / (values_per_row_ * item_), 48);
     const Index most = features_.sparse ? tall : is_small_ ? fitting : min<Index>(tall, 512);
     rows = max<Index>(rows, 1);
     return ceil_div(rows, ceil_div(rows, most));
   }
 
-  double between_cores(double values) const { return values * item_ / 64 * kLineBetweenCores; }
+  double between_cores(double values) const {
+    return values * item_ / 64 * cost::kLineBetweenCores;
+  }
 
   // In every step, each worker reads the others' gradients and then their new weights.
   double sharing_rows(int workers, double alone) const {
     const int threads = workers > 1 ? workers : threads_for(alone);
-    if (threads == 1) return std::numeric_limits<double>::infinity();
+    if (threads == 1) return kNever;
     const double barriers = workers > 1 ? 2 : 8 * model_.layers;
     const double moved = 2.0 * model_.parameter_count() * (threads - 1) / threads;
     const double calls = model_.layers * kCallsInLayer;
-    return calls + (alone - calls) / threads + between_cores(moved) + barriers * kBarrier;
+    return calls + (alone - calls) / threads + between_cores(moved) + barriers * kExchange;
   }
 
   // The cheapest choice of levels to split, of which no two may be neighbours.
   Split split(int workers) const {
-    constexpr double kNever = std::numeric_limits<double>::infinity();
     const auto part = [&](Index level) {
       const Index width = model_.widths[level];
       return min(width, round_up(ceil_div(width, workers), Tiling::kUnitGrain));
@@ -113,7 +128,7 @@ class Planner {
     };
     const auto adding_up = [&](Index level) {
       const double values = double(rows_) * model_.widths[level];
-      return between_cores(values * (workers - 1)) + ceil_div(rows_, tile_rows(rows_)) * kBarrier;
+      return between_cores(values * (workers - 1)) + ceil_div(rows_, tile_rows(rows_)) * kExchange;
     };
     const double copying = workers > 1 ? 3.0 / pass_.step_count() : 0;
 
@@ -130,7 +145,7 @@ class Planner {
       parted = after(whole, inputs, part(l + 1), l > 0 ? adding_up(l) : 0);
       parted.levels |= std::uint64_t{2} << l;
       if (!can_split(l + 1)) parted.cycles = kNever;
-      whole = joined.cycles < repeated.cycles ? joined : repeated;
+      whole = joined.cycles < (is_forced() ? kNever : repeated.cycles) ? joined : repeated;
     }
     whole.cycles += rows_ * (20 + 12.0 * model_.outputs() / vector_);  // the loss
     return whole;
@@ -153,6 +168,7 @@ class Planner {
   const Features& features_;
   const Index item_, vector_, rows_;
   const bool is_small_;
+  const Sharing forced_ = forced_sharing();
   Index values_per_row_ = 0;
 };
 

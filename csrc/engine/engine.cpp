@@ -1,7 +1,6 @@
 #include "engine/engine.hpp"
 
 #include "core/random.hpp"
-#include "cpu/threads.hpp"
 #include "engine/backprop.hpp"
 #include "engine/sharded_descent.hpp"
 #include "engine/step.hpp"
@@ -11,10 +10,10 @@ namespace {
 
 using Goal = Pass::Goal;
 
-// Of the parts of the engine's memory, from its start: what a GPU prefers.
+// Each part of the engine's memory starts at a multiple of this, as a GPU prefers.
 constexpr Index kAlignment = 256;
 
-using Ones = Backprop::Ones;  // the first part
+using Ones = Backprop::Ones;  // stored at the start of the engine's memory
 
 // The general form of a pass. Each worker takes its share of every batch through the network, into
 // a gradient and loss sums of its own; the workers then add up and apply a share of the parameters
@@ -60,11 +59,8 @@ class LayeredPass {
                          Matrix::packed(sums(0), DType::float64, 1, sum_count_), true});
       }
     };
-    if (tiling_.workers > 1 || !device_.is_host()) return device_.parallel(tiling_.workers, body);
-    const double work =
-        multiply_adds_per_row(model_, pass_.examples.features) * double(tiling_.tile_rows);
-    const double update = pass_.goal == Goal::descend ? double(model_.parameter_count()) : 0;
-    cpu::keep_team(work / 16 + update / 2, [&] { body(Worker{}); });
+    if (tiling_.workers > 1) return device_.parallel(tiling_.workers, body);
+    device_.keep_team(tiling_.largest_operation, [&] { body(Worker{}); });
   }
 
  private:
@@ -138,7 +134,7 @@ void Engine::run(const Pass& pass) {
   if (pass.examples.rows.count == 0 || device_.fused(pass)) return;
 
   const Tiling tiling = device_.tiling(pass);
-  if (tiling.sharded) return descend_in_shards(device_, pass, tiling);
+  if (tiling.sharded) return descend_in_shards(device_, pass, tiling, shard_memory_);
 
   LayeredPass layered(device_, pass, tiling);
   if (memory_.reserve(device_, layered.bytes_needed(), 1)) {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/device.hpp"
+#include "engine/workspace.hpp"
 
 namespace fastlin {
 
@@ -21,6 +21,7 @@ class Engine {
  private:
   Device& device_;
   Buffer memory_;
+  std::vector<Workspace> shard_memory_;
   std::unique_ptr<Replayer> replayer_;
 };
 

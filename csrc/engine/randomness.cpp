@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/random.hpp"
-#include "cpu/threads.hpp"
 
 namespace fastlin {
 namespace {
@@ -40,13 +39,11 @@ void Randomness::initialize(std::span<float> parameters, Index layer, Index inpu
   const float unit = float(0x1p-15 / std::sqrt(double(inputs)));
   const Index count = std::ssize(parameters);
   constexpr Index kPerDraw = 4;  // of 16 bits each
-  cpu::parallel_for(count, kPerDraw, double(count), [&](Range mine) {
-    for (Index i = mine.begin; i < mine.end; i += kPerDraw) {
-      std::uint64_t bits = random_bits(key, i / kPerDraw);
-      for (Index k = 0; k < kPerDraw && i + k < count; ++k, bits >>= 16)
-        parameters[i + k] = (std::int16_t(bits) + 0.5f) * unit;
-    }
-  });
+  for (Index i = 0; i < count; i += kPerDraw) {
+    std::uint64_t bits = random_bits(key, i / kPerDraw);
+    for (Index k = 0; k < kPerDraw && i + k < count; ++k, bits >>= 16)
+      parameters[i + k] = (std::int16_t(bits) + 0.5f) * unit;
+  }
 }
 
 void Randomness::shuffle(std::span<Index> order, Index epoch, Index block) const {

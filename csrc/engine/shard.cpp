@@ -2,12 +2,10 @@
 
 #include <utility>
 
-#include "core/dispatch.hpp"
-
 namespace fastlin {
 
 Shard::Shard(Device& device, const Pass& whole, const Tiling& tiling, const Worker& worker,
-             Terms* terms)
+             Workspace& memory, Terms* terms)
     : device_(device),
       whole_(whole),
       worker_(worker),
@@ -25,16 +23,18 @@ Shard::Shard(Device& device, const Pass& whole, const Tiling& tiling, const Work
   Matrix& x = pass_.examples.features.dense;
   x = x.col_range(units(0));
 
-  with_float(model.real, [&]<class T>() {
-    model.standardizer = model.standardizer.from(first_unit(0), model.real);
-    for (void** flat : {&model.parameters, &pass_.optimizer.first, &pass_.optimizer.second}) {
-      if (*flat) *flat = scratch_.take<T>(model.parameter_count());
-    }
-    for (void*& place : terms[worker.index].places)
-      place = scratch_.take<T>(split_ ? tiling.tile_rows * widest_sum : model.parameter_count());
-  });
-  if (worker.index > 0)
-    pass_.loss_sums = scratch_.zeros<double>(pass_.step_count() * model.terms());
+  const Index item = size_of(model.real);
+  model.standardizer = model.standardizer.from(first_unit(0), model.real);
+  for (void** flat : {&model.parameters, &pass_.optimizer.first, &pass_.optimizer.second}) {
+    if (*flat) *flat = memory.take(model.parameter_count(), item);
+  }
+  for (void*& place : terms[worker.index].places)
+    place = memory.take(split_ ? tiling.tile_rows * widest_sum : model.parameter_count(), item);
+  if (worker.index > 0) {
+    const Index sums = pass_.step_count() * model.terms();
+    pass_.loss_sums = static_cast<double*>(memory.take(sums, sizeof(double)));
+    device.zero(pass_.loss_sums, sums * sizeof(double));
+  }
   terms[worker.index].loss_sums = pass_.loss_sums;
   exchange(false);
 }
@@ -72,7 +72,7 @@ void Shard::exchange(bool gives) {
     for (Index layer = 0; shared_flat && layer < whole.layers; ++layer) {
       const Matrix shared = whole.block(shared_flat, layer).col_range(units(layer + 1));
       const Matrix mine = own.block(own_flat, layer);
-      // What every worker repeats, the first gives back.
+      // Where all workers hold the same values, only the first copies them back.
       const auto copy = [&](Range rows, Index own_first, bool is_repeated) {
         const Matrix part = mine.row_range({own_first, own_first + rows.size()});
         if (!gives) return device_.convert({shared.row_range(rows), part});

@@ -2,14 +2,13 @@
 
 #include <vector>
 
-#include "core/device.hpp"
-#include "cpu/scratch.hpp"
+#include "engine/workspace.hpp"
 
 namespace fastlin {
 
 // One worker's part of a model on the host, with parameters and solver state of its own that never
 // leave the worker's cache. If no level is split it is a whole replica, and the workers add up
-// their gradients. Otherwise it is a narrower network.
+// their gradients. Otherwise it is a network with fewer units.
 //
 // A layer with split outputs needs nothing from the other workers on the way forward, and one with
 // split inputs nothing on the way back. In the other direction each worker has only a term of the
@@ -25,7 +24,7 @@ class Shard {
 
   // Copies its part of the descent's model. `terms` has an entry for each worker.
   Shard(Device& device, const Pass& whole, const Tiling& tiling, const Worker& worker,
-        Terms* terms);
+        Workspace& memory, Terms* terms);
 
   const Pass& pass() const { return pass_; }
   // A level is the inputs of the layer with that number.
@@ -51,7 +50,6 @@ class Shard {
   const Worker& worker_;
   const std::uint64_t split_;
   Terms* const terms_;
-  cpu::Scratch scratch_;
   std::vector<Index> widths_;
   Pass pass_;
   int side_ = 0;

@@ -1,6 +1,5 @@
 #include "engine/sharded_descent.hpp"
 
-#include "cpu/threads.hpp"
 #include "engine/backprop.hpp"
 #include "engine/shard.hpp"
 #include "engine/step.hpp"
@@ -11,14 +10,16 @@ namespace {
 // One worker's steps, in memory of its own.
 class WorkerDescent {
  public:
-  WorkerDescent(Device& host, const Pass& pass, const Tiling& tiling, Shard* shard)
+  WorkerDescent(Device& host, const Pass& pass, const Tiling& tiling, Workspace& memory,
+                Shard* shard)
       : host_(host),
         pass_(pass),
         model_(pass.model),
         shard_(shard),
-        backprop_(host, pass, tiling, scratch_.take<char>(Backprop::bytes_needed(pass, tiling)),
+        backprop_(host, pass, tiling,
+                  static_cast<char*>(memory.take(Backprop::bytes_needed(pass, tiling), 1)),
                   ones_.of(model_.real), shard),
-        gradient_(scratch_.take<char>(model_.parameter_count() * size_of(model_.real))) {}
+        gradient_(memory.take(model_.parameter_count(), size_of(model_.real))) {}
 
   void take_all_rows() {
     for (Index step = 0; step < pass_.step_count(); ++step) {
@@ -46,22 +47,24 @@ class WorkerDescent {
   const Model& model_;
   Shard* const shard_;
   const Backprop::Ones ones_;
-  cpu::Scratch scratch_;
   const Backprop backprop_;
   void* const gradient_;
 };
 
 }  // namespace
 
-void descend_in_shards(Device& host, const Pass& pass, const Tiling& tiling) {
+void descend_in_shards(Device& host, const Pass& pass, const Tiling& tiling,
+                       std::vector<Workspace>& memory) {
+  while (std::ssize(memory) < tiling.workers) memory.emplace_back(host);
+  for (Workspace& workspace : memory) workspace.rewind();
   if (tiling.workers == 1) {
-    return cpu::keep_team(0, [&] { WorkerDescent(host, pass, tiling, nullptr).take_all_rows(); });
+    return host.keep_team(
+        0, [&] { WorkerDescent(host, pass, tiling, memory[0], nullptr).take_all_rows(); });
   }
-  cpu::Scratch scratch;
-  auto* terms = scratch.take<Shard::Terms>(tiling.workers);
+  std::vector<Shard::Terms> terms(tiling.workers);
   host.parallel(tiling.workers, [&](const Worker& worker) {
-    Shard shard(host, pass, tiling, worker, terms);
-    WorkerDescent descent(host, shard.pass(), tiling, &shard);
+    Shard shard(host, pass, tiling, worker, memory[worker.index], terms.data());
+    WorkerDescent descent(host, shard.pass(), tiling, memory[worker.index], &shard);
     tiling.split_levels ? descent.take_all_rows() : descent.take_share_of_rows(worker);
     shard.finish();
   });

@@ -5,9 +5,6 @@
 
 #include "core/dispatch.hpp"
 #include "core/summary.hpp"
-#include "cpu/host.hpp"
-#include "cpu/scratch.hpp"
-#include "cpu/threads.hpp"
 
 namespace fastlin {
 namespace {
@@ -32,20 +29,6 @@ void merge_omitted_zeros(const Dataset& data, const Matrix& table) {
 }
 
 }  // namespace
-
-void standardize(const Matrix& from, const Standardizer& standardizer, const Matrix& to) {
-  const Index height = max<Index>(ceil_div(1 << 13, from.cols + 1), 16);
-  cpu::parallel_for(from.rows, height, double(from.size()), [&](Range mine) {
-    cpu::Scratch scratch;
-    double* tile = scratch.take<double>(height * from.cols);
-    for (Index first = mine.begin; first < mine.end; first += height) {
-      const Range rows{first, min(first + height, mine.end)};
-      const Matrix wide = Matrix::packed(tile, DType::float64, rows.size(), from.cols);
-      cpu::device().gather({from, Selection::all(from.rows).part(rows), standardizer, wide});
-      cpu::device().convert({wide, to.row_range(rows)});
-    }
-  });
-}
 
 void summarize_columns(Dataset& data, const Matrix& table, Poll poll) {
   Device& device = data.device();

@@ -1,5 +1,6 @@
 """What fastlin runs on."""
 
+import functools
 import operator
 from typing import Any
 
@@ -17,6 +18,9 @@ def get_num_threads() -> int:
 def set_num_threads(count: int | None) -> None:
     """Set the most threads that fastlin uses, in the whole process. Other libraries keep theirs.
 
+    The later call wins: this replaces an earlier limit from PyTorch or threadpoolctl, and gives way
+    to a later one.
+
     Parameters
     ----------
     count : int or None
@@ -25,6 +29,26 @@ def set_num_threads(count: int | None) -> None:
     if count is not None and not 1 <= operator.index(count) <= _MOST_THREADS:
         raise ValueError(f"the thread count must be from 1 to {_MOST_THREADS} or None, not {count}")
     _core.set_num_threads(count or 0)
+    _register_with_threadpoolctl()
+
+
+@functools.cache
+def _register_with_threadpoolctl() -> None:
+    """Hear of its limits directly: one that OpenMP's count is already at would leave no trace."""
+    import threadpoolctl
+
+    class Controller(threadpoolctl.LibController):  # type: ignore[misc]
+        user_api = "openmp"
+        internal_api = "fastlin"
+        filename_prefixes = ("_core",)
+        check_symbols = ("fastlin_has_threads",)
+        get_num_threads = staticmethod(_core.get_num_threads)
+        set_num_threads = staticmethod(_core.limit_num_threads)
+
+        def get_version(self) -> str:
+            return __version__
+
+    threadpoolctl.register(Controller)
 
 
 def info() -> dict[str, Any]:

@@ -12,13 +12,13 @@ if(KERNELS_ONLY)
   get_target_property(sources fastlin_core SOURCES)
   set(engine ${sources})
   list(FILTER engine INCLUDE REGEX "/csrc/engine/(backprop|engine|shard|sharded_descent|step).cpp")
-  list(FILTER sources EXCLUDE REGEX "/csrc/(ops|train)/")
+  list(FILTER sources EXCLUDE REGEX "/csrc/(ops|engine|solve)/")
   set_property(TARGET fastlin_core PROPERTY SOURCES ${sources} ${engine})
 endif()
 
 add_executable(native_tests
   arrays.cpp main.cpp reference.cpp test_blend.cpp test_losses.cpp test_operations.cpp
-  test_passes.cpp tests.cpp)
+  test_passes.cpp test_team.cpp tests.cpp)
 target_include_directories(native_tests PRIVATE ../../csrc)
 target_compile_features(native_tests PRIVATE cxx_std_20)
 target_compile_options(native_tests PRIVATE -O1 -Wall -Wextra -Wno-missing-field-initializers)

@@ -13,7 +13,9 @@ bool run_tests(std::span<const NamedTest> tests, Device& device, const char* tit
   for (const auto& [name, test] : tests) {
     for (int seed = 0; seed < cases; ++seed) {
       reseed(seed);
-      cpu::set_threads(pick({1, 2, 3}));
+      cpu::set_threads(coin() ? pick({1, 2, 3}) : int(awkward(64)));
+      using enum cpu::Sharing;
+      cpu::force_sharing(pick({cheapest, cheapest, rows, replicas, features, kernels}));
       try {
         test(device);
       } catch (const std::exception& error) {

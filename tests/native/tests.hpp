@@ -14,7 +14,7 @@ Test gathers, converts, multiplies, runs_sparse_layers, drops_out, activates, ta
     decides, updates, merges_statistics;
 Test sums_training_losses, reduces_pointwise_losses, reduces_cross_entropy;
 Test predicts, evaluates, descends;
-Test blends;
+Test blends, meets_at_barriers;
 
 using NamedTest = std::pair<const char*, Test*>;
 
@@ -37,7 +37,7 @@ inline constexpr NamedTest kDeviceTests[] = {
     NAMED(evaluates),
     NAMED(descends),
 };
-inline constexpr NamedTest kHostTests[] = {NAMED(blends)};
+inline constexpr NamedTest kHostTests[] = {NAMED(blends), NAMED(meets_at_barriers)};
 
 // Runs each test on that many seeds, prints the failures, and says whether all passed.
 bool run_tests(std::span<const NamedTest> tests, Device& device, const char* title, int cases);

@@ -7,7 +7,7 @@ namespace fastlin::cpu::FASTLIN_ISA {
 namespace {
 
 // Calls body(slot) for each vector's worth of columns. The last overlaps the one before it, so only
-// a matrix narrower than a vector needs masks.
+// a matrix with fewer columns than a vector has lanes needs masks.
 template <class T, class Body>
 FASTLIN_INLINE void for_squares(Index cols, const Body& body) {
   if (cols < kWidth<T>) return body(Slot<T, false>{0, cols});

@@ -11,8 +11,7 @@
 namespace fastlin::cpu::FASTLIN_ISA {
 namespace {
 
-// Half of the smallest L2 that comes with each vector width.
-constexpr Index kBlockBytes = kVectorBytes == 64 ? 512 << 10 : 256 << 10;
+constexpr Index kBlockBytes = kL2Bytes / 2;
 constexpr Index kMostDepth = 400;
 // Rows of a column-major a that are packed together: three whole cache lines of float32.
 constexpr Index kPackedRows = 8 * kTileRows;

@@ -19,7 +19,7 @@ inline constexpr int kSkippingVectors = 8;
 // Whether it is too large to expect in a cache.
 template <class T>
 FASTLIN_INLINE bool is_in_memory(const Matrix& x) {
-  return x.size() * sizeof(T) > 4 << 20;
+  return x.size() * sizeof(T) > cost::kStaysInL3;
 }
 
 // The same operation on a block of c.

@@ -7,8 +7,8 @@
 namespace fastlin::cpu::FASTLIN_ISA {
 namespace {
 
-constexpr Index kBlockBytes = 96 << 10;
-constexpr Index kAnyTile = 24;  // rows that every height of tile divides
+constexpr Index kBlockBytes = cost::kStaysInL2 / 2;  // for b, and as much for rows of a and c
+constexpr Index kAnyTile = 24;                       // rows that every height of tile divides
 
 // A panel's segments, summed, fit one vector.
 template <class T>

@@ -76,9 +76,9 @@ class TileLoss {
       for (; by_vectors && i + kLanes <= rows.count; i += kLanes) {
         const Labels label = load_bytes<Labels>(labels.at<I>(rows.first + i));
         const Labels code = label < 0 ? I{kStray} : label < I(classes) ? label : I{kStray};
-        const auto narrowed = __builtin_convertvector(label == I(ignored) ? I{kIgnored} : code,
-                                                      typename VectorOf<Code, kLanes>::type);
-        __builtin_memcpy(codes + i, &narrowed, sizeof(narrowed));
+        const auto converted = __builtin_convertvector(label == I(ignored) ? I{kIgnored} : code,
+                                                       typename VectorOf<Code, kLanes>::type);
+        __builtin_memcpy(codes + i, &converted, sizeof(converted));
       }
       for (; i < rows.count; ++i) {
         const Index label = *labels.at<I>(rows[i]);

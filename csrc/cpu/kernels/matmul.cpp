@@ -263,9 +263,10 @@ void matmul(const Matmul& op) {
     // Sharing the inner dimension also leaves each worker whole rows of a row-major b, which in a
     // small step of a wide layer are the weights that it has just updated.
     const bool long_inner = k >= 8 * max(m, n) || (op.b.col_stride == 1 && k >= 8 * threads * m);
-    if (threads > 1 && m * n <= 1 << 16 && long_inner && k >= 64 * threads) {
+    const bool inner_pays = m * n <= 1 << 16 && long_inner && k >= 64 * threads;
+    const Sharing way = forced_sharing();
+    if (threads > 1 && (way == Sharing::cheapest ? inner_pays : way == Sharing::features))
       return share_inner<T>(op, threads);
-    }
     run_team(threads, [&](const Worker& worker) {
       worker.count == 1 ? multiply<T>(op) : share_result<T>(op, worker);
     });

@@ -116,7 +116,7 @@ class ColumnChunks {
   // that are needed again, or converted, should also stay in L2.
   static Index rows_in_chunk(Index inputs, Index outputs, bool kept) {
     Index rows = (64 << 10) / sizeof(T) / (outputs + 3);
-    if (kept) rows = min<Index>(rows, (192 << 10) / sizeof(T) / inputs);
+    if (kept) rows = min<Index>(rows, cost::kStaysInL2 / sizeof(T) / inputs);
     return max<Index>(rows / 32 * 32, 128);
   }
 

@@ -56,12 +56,15 @@ Plan plan(const Pass& pass) {
   const bool columns = by_columns<T>(pass, rows);
 
   // Cycles in one step, or in the whole of another pass.
-  constexpr double kBarrier = 2000;
   const double vectors = ceil_div(inputs, kWidth<T>);
   const double products = round_up(rows, kDotRows) * vectors * (outputs + kVectorBytes / 8);
   const double loss = rows * ((all.order ? 35 : 6) + outputs * (2 + 30.0 / kWidth<T>));
   const double update = 2 * vectors * outputs;
   const int threads = threads_for((descends ? pass.step_count() : 1) * (products + loss + update));
+  if (const Sharing way = forced_sharing(); way != Sharing::cheapest) {
+    if (!descends || way != Sharing::features) return {threads, false, columns};
+    return {int(min<Index>(threads, ceil_div(inputs, kFeatureGrain))), true, columns};
+  }
   if (!descends) return {int(min<Index>(threads, ceil_div(rows, kDotRows))), false, columns};
 
   Plan best{1, false, columns};
@@ -72,12 +75,13 @@ Plan plan(const Pass& pass) {
   for (int workers = 2; workers <= threads; ++workers) {
     const double exchange =
         workers * 6.0 * outputs;  // for each vector of the other workers' results
-    consider(workers, false, (products + loss) / workers + update + kBarrier + exchange * vectors);
+    consider(workers, false,
+             (products + loss) / workers + update + cost::kBarrier + exchange * vectors);
     if (inputs < workers * kFeatureGrain) continue;
     const double chunks = ceil_div(rows, chunk_rows(ceil_div(inputs, workers) * sizeof(T)));
-    consider(
-        workers, true,
-        (products + update) / workers + loss + chunks * kBarrier + exchange * rows / kWidth<T>);
+    consider(workers, true,
+             (products + update) / workers + loss + chunks * cost::kBarrier +
+                 exchange * rows / kWidth<T>);
   }
   return best;
 }

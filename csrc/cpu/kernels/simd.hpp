@@ -12,6 +12,7 @@
 #endif
 
 #include "core/matrix.hpp"
+#include "cpu/costs.hpp"
 
 // Which intrinsics match the vectors. Neither does in the tests' emulation of wide vectors.
 #if FASTLIN_VECTOR_BYTES == 64 && defined(__AVX512F__)
@@ -28,6 +29,8 @@ namespace fastlin::cpu::FASTLIN_ISA {
 inline constexpr int kVectorBytes = FASTLIN_VECTOR_BYTES;
 inline constexpr int kRegisters = FASTLIN_VECTOR_REGISTERS;
 inline constexpr Index kCacheLine = 64;
+inline constexpr Index kL1Bytes = cost::l1_bytes(kVectorBytes),
+                       kL2Bytes = cost::l2_bytes(kVectorBytes);
 
 template <class T, int N>
 struct VectorOf {

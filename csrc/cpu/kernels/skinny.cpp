@@ -221,7 +221,7 @@ void list_rows(const Matrix& from, Selection rows, const void** list) {
 
 Index chunk_rows(Index row_bytes) {
   // A fifth of L2: with small pages, a physically indexed cache overflows long before it is full.
-  constexpr Index kChunkBytes = kVectorBytes == 64 ? 208 << 10 : 104 << 10;
+  constexpr Index kChunkBytes = kL2Bytes * 13 / 64;
   const Index fewest = 16 * row_bytes < kChunkBytes ? 32 : 16;
   return min<Index>(max(kChunkBytes / row_bytes / 16 * 16, fewest), 256);
 }
@@ -230,8 +230,7 @@ template <class T>
 void dot_rows(const Matrix& weights, const RowList<T>& x, const Matrix& out, Lookahead& lookahead) {
   // L1 holds a block of the features' weights, and a few rows while each group of outputs has its
   // turn. A block must not be so short that adding up the lanes outweighs it.
-  constexpr Index W = kWidth<T>, kWeightBytes = kVectorBytes == 64 ? 28 << 10 : 18 << 10,
-                  kRowBytes = kVectorBytes == 64 ? 13 << 10 : 8 << 10;
+  constexpr Index W = kWidth<T>, kWeightBytes = kL1Bytes * 7 / 12, kRowBytes = kL1Bytes * 13 / 48;
   const Index outputs = weights.rows;
   const Index most = max<Index>(kWeightBytes / sizeof(T) / outputs, 40 * W);
   const Index block =

@@ -9,7 +9,7 @@ __global__ void activate_kernel(const Activate op, const Cells cells) {
     auto values = load_quad<S>(op.x, row, quad);
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) {
-      values.at[i] = narrow<S>(fastlin::activate(op.activation, widen<Real<S>>(values.at[i])));
+      values.at[i] = round_to<S>(fastlin::activate(op.activation, widen<Real<S>>(values.at[i])));
     }
     store_quad(values, op.y, row, quad);
   });

@@ -12,7 +12,7 @@ __global__ void convert_kernel(const Convert op, const Cells cells) {
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) {
       const T value = widen<T>(from.at[i]);
-      to.at[i] = narrow<To>(op.accumulate ? widen<T>(to.at[i]) + value : value);
+      to.at[i] = round_to<To>(op.accumulate ? widen<T>(to.at[i]) + value : value);
     }
     store_quad(to, op.to, row, quad);
   });

@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(Teams::kMostThreads, sizeof(S) == 8 ? 1 : 2)
         if (!op.gradient) return;
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-          pack.at[i] = narrow<S>(exp_for<S>(widen<T>(pack.at[i]) - normalizer.largest) * gain);
+          pack.at[i] = round_to<S>(exp_for<S>(widen<T>(pack.at[i]) - normalizer.largest) * gain);
         }
       } else {
 #pragma unroll
@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(Teams::kMostThreads, sizeof(S) == 8 ? 1 : 2)
           const T wanted = first + i >= 0 && first + i < width ? target(first + i) : T(0);
           const T centred = widen<T>(pack.at[i]) - normalizer.largest;
           loss += cross_entropy_term(wanted, centred, log_total);
-          pack.at[i] = narrow<S>(exp_for<S>(centred) * gain - scale * wanted);
+          pack.at[i] = round_to<S>(exp_for<S>(centred) * gain - scale * wanted);
         }
       }
       if (op.gradient) store_pack(pack, op.gradient.at<S>(row, member * width), first, width);

@@ -18,7 +18,7 @@ __global__ void pointwise_kernel(const __grid_constant__ Loss op, const Columns 
     const T weight = weight_of<T>(op.targets.weights, source);
     const auto [loss, slope, _] = loss_at(widen<T>(op.outputs.at<S>(row)[col]),
                                           target_of<S>(op.targets, source, target_col, width));
-    if (op.gradient) op.gradient.at<S>(row)[col] = narrow<S>(slope * (weight * scale));
+    if (op.gradient) op.gradient.at<S>(row)[col] = round_to<S>(slope * (weight * scale));
     if (!partials && op.result) *op.result.at<T>(row, col) = loss * weight;
     sum += loss * weight;
   });

@@ -158,7 +158,7 @@ class RowShare {
  private:
   __device__ Index start(int i) const { return first_ + Index{i} * stride_; }
   __device__ Pack<S, N> load(int i) const {
-    return load_pack<N>(row_, start(i), width_, 1, narrow<S>(-INFINITY));
+    return load_pack<N>(row_, start(i), width_, 1, round_to<S>(-INFINITY));
   }
   __device__ static Pack<S, N>& keep(int i) {
     auto* packs = reinterpret_cast<Pack<S, N>*>(shared_memory() + Teams::kExchangeBytes);

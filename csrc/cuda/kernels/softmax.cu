@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(Teams::kMostThreads, 2)
 #pragma unroll
       for (int i = 0; i < kPerPack<S>; ++i) {
         const T centred = widen<T>(pack.at[i]) - normalizer.largest;
-        pack.at[i] = narrow<S>(op.log ? centred - log_total : exp_for<S>(centred) * reciprocal);
+        pack.at[i] = round_to<S>(op.log ? centred - log_total : exp_for<S>(centred) * reciprocal);
       }
       store_pack(pack, op.y.at<S>(row), col, op.y.cols);
     });

@@ -54,10 +54,10 @@ __global__ void update_kernel(const __grid_constant__ Batch batch) {
   for (int i = 0; i < kQuad; ++i) {
     if (i > 0 && batch.column_tuning) tuning = tuning_at(i);
     T state[] = {widen<T>(first.at[i]), widen<T>(second.at[i])};
-    weights.at[i] = narrow<S>(descend(batch.rule, tuning, step, widen<T>(weights.at[i]),
-                                      widen<T>(gradient.at[i]), state[0], state[1]));
-    first.at[i] = narrow<State>(state[0]);
-    second.at[i] = narrow<State>(state[1]);
+    weights.at[i] = round_to<S>(descend(batch.rule, tuning, step, widen<T>(weights.at[i]),
+                                        widen<T>(gradient.at[i]), state[0], state[1]));
+    first.at[i] = round_to<State>(state[0]);
+    second.at[i] = round_to<State>(state[1]);
   }
   store_pack(weights, static_cast<S*>(tensor.parameters), at, tensor.size);
   if (tensor.first) store_pack(first, static_cast<State*>(tensor.first), at, tensor.size);

@@ -26,7 +26,7 @@ __device__ __forceinline__ T widen(S value) {
 
 // To the nearest, with ties to even.
 template <class S, class T>
-__device__ __forceinline__ S narrow(T value) {
+__device__ __forceinline__ S round_to(T value) {
   if constexpr (std::is_same_v<S, Float16>) {
     return {to_float16(static_cast<float>(value))};
   } else if constexpr (std::is_same_v<S, BFloat16>) {
@@ -105,7 +105,8 @@ __device__ __forceinline__ void store_quad(const Pack<S, kQuad>& pack, const Mat
   store_pack(pack, matrix.at<S>(row), quad * kQuad, matrix.cols, matrix.col_stride);
 }
 
-// Views two packed matrices as one row each, which keeps every thread busy however narrow they are.
+// Views two packed matrices as one row each, which keeps every thread busy however short their
+// rows.
 inline void flatten(Matrix& a, Matrix& b) {
   if (!a.is_packed() || !b.is_packed()) return;
   a = Matrix::packed(a.data, a.dtype, 1, a.size());

@@ -1,6 +1,5 @@
 """Moving small arrays between NumPy and the caller's own library."""
 
-import os
 import sys
 from typing import Any, TypeAlias
 
@@ -14,7 +13,7 @@ from .. import _core
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
 
-MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")  # bytes
+MEMORY = _core.memory_limit()  # bytes
 
 
 def is_tensor(x: object) -> bool:
