@@ -1,9 +1,12 @@
 """Real data sets, raw, as ``(X, X_test, y, y_test)``."""
 
+from functools import cache
+
 import numpy as np
 import pytest
+import scipy.sparse
 from sklearn.datasets import load_svmlight_files
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.model_selection import train_test_split
 
 import fastlin as fl
@@ -50,3 +53,33 @@ def penguins(seed=0):
 def wine(seed=0):
     table = read_table("winequality-red.csv", sep=";")
     return split(table.drop(columns="quality"), table["quality"], seed)
+
+
+# The ten tables and their targets.
+CLASS_TABLES = {
+    "adult": "income",
+    "covertype_50k": "Target",
+    "credit_data": "Status",
+    "lending_club": "Class",
+    "letter": "lettr",
+    "spambase": "type",
+}
+NUMBER_TABLES = {"diamonds": "price", "ames": "Sale_Price", "kc_housing": "price", "protein": "RMSD"}
+
+
+@cache
+def encoded_table(name):
+    """X and y, with one-hot text columns and the gaps filled."""
+    pandas = pytest.importorskip("pandas")
+    table = pandas.read_csv(data_file(f"tables/{name}.csv.xz"), keep_default_na=False, na_values=[""])
+    y = table.pop((CLASS_TABLES | NUMBER_TABLES)[name]).to_numpy()
+    table = pandas.get_dummies(table.drop(columns="date", errors="ignore"), dtype=float)
+    X = table.fillna(table.mean()).to_numpy(float)
+    return X, np.unique(y, return_inverse=True)[1] if name in CLASS_TABLES else y.astype(float)
+
+
+def newsgroups(seed=0):
+    counts = scipy.sparse.load_npz(data_file("text/20newsgroups-counts.npz")).tocsr()
+    X, X_test, y, y_test = split(counts, np.load(data_file("text/20newsgroups-labels.npy")), seed)
+    used, tfidf = np.unique(X.indices), TfidfTransformer(sublinear_tf=True)
+    return tfidf.fit_transform(X[:, used]), tfidf.transform(X_test[:, used]), y, y_test
