@@ -3,7 +3,7 @@
 #   make demo [DATA=mnist]   train on handwritten digits, beside NumPy
 #   make test [ARGS=...]     run the tests
 #   make bench [ARGS=...]    run the benchmark; ARGS=--help lists its options
-#   make lint                ruff, mypy and clang-format
+#   make lint                ruff, mypy, clang-format and the layers' imports
 #   make test-gpu            test and time the GPU at hand, in the active environment, offline
 #
 # PEERS=1 also installs PyTorch, JAX, MPI and Intel's scikit-learn extension: several gigabytes.
@@ -40,6 +40,8 @@ lint: install .venv/lint.group $(OPTIONAL)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
+	$(BIN)/lint-imports --no-cache
+	@.ci/check-includes
 	$(BIN)/mypy $(if $(wildcard .venv/lib/*/site-packages/torch),,--exclude fastlin/torch/)
 
 test-gpu:

@@ -65,6 +65,7 @@ class SGD(Stochastic):
     patience : int, optional
         Stops after this many epochs without a better validation loss. The best epoch is restored,
         even if the epochs run out first. Without validation data a tenth of the rows is held out.
+        A decaying rate goes on until the fit has overfitted or stopped learning.
     momentum : float
     nesterov : bool
     """

@@ -64,14 +64,21 @@ CLASS_TABLES = {
     "letter": "lettr",
     "spambase": "type",
 }
-NUMBER_TABLES = {"diamonds": "price", "ames": "Sale_Price", "kc_housing": "price", "protein": "RMSD"}
+NUMBER_TABLES = {
+    "diamonds": "price",
+    "ames": "Sale_Price",
+    "kc_housing": "price",
+    "protein": "RMSD",
+}
 
 
 @cache
 def encoded_table(name):
     """X and y, with one-hot text columns and the gaps filled."""
     pandas = pytest.importorskip("pandas")
-    table = pandas.read_csv(data_file(f"tables/{name}.csv.xz"), keep_default_na=False, na_values=[""])
+    table = pandas.read_csv(
+        data_file(f"tables/{name}.csv.xz"), keep_default_na=False, na_values=[""]
+    )
     y = table.pop((CLASS_TABLES | NUMBER_TABLES)[name]).to_numpy()
     table = pandas.get_dummies(table.drop(columns="date", errors="ignore"), dtype=float)
     X = table.fillna(table.mean()).to_numpy(float)

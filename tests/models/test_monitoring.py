@@ -101,3 +101,34 @@ def test_the_progress_bar(solver, verbose, terminal, slow, shown, capsys, monkey
     X = features()
     fl.SoftmaxRegression(solver=solver, verbose=verbose).fit(X, labels(X))
     assert ("loss=" in capsys.readouterr().err) == shown
+
+
+def test_a_class_of_two_rows_is_never_held_out_whole():
+    y = np.append(np.arange(15).repeat(2), np.full(300, 15))
+    X = np.eye(16)[y]
+    solver = fl.Adam(lr=0.3, epochs=12, batch_size=33, patience=12)
+    for seed in range(40):
+        model = fl.LogisticRegression(solver=solver, l2=0, random_state=seed).fit(X, y)
+        assert_array_equal(model.predict(X), y)
+
+
+def test_patience_lets_a_decaying_rate_finish():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (4000, 2))
+    y = np.sin(3 * X[:, 0]) * np.cos(3 * X[:, 1]) + rng.normal(0, 0.1, len(X))
+    plain, patient = (
+        fl.MLPRegressor(
+            hidden_layer_sizes=(32, 32),
+            solver=fl.Adam(epochs=100, patience=patience),
+            random_state=0,
+        ).fit(X[:3000], y[:3000], validation_data=(X[3000:], y[3000:]))
+        for patience in (None, 3)
+    )
+    assert patient.history_["val_loss"].min() < 1.02 * plain.history_["val_loss"][-1]
+
+
+@pytest.mark.parametrize("kind", [fl.LinearRegression, fl.MLPRegressor])
+def test_patience_still_ends_a_decaying_run_that_learns_nothing(kind):
+    X, noise = features(rows=500, columns=20), np.random.default_rng(1).normal(size=500)
+    model = kind(solver=fl.Adam(epochs=1000, patience=5), random_state=0).fit(X, noise)
+    assert model.n_iter_ < 100

@@ -80,6 +80,64 @@ def test_the_default_solver_finds_the_least_absolute_error(device):
     assert_allclose(model.predict(X), expected.predict(X), atol=0.05)
 
 
+@pytest.mark.parametrize(
+    ("kind", "settings", "least"),
+    [
+        (fl.LinearRegression, {"loss": "huber"}, 0.998),
+        (fl.LinearRegression, {"loss": "absolute_error"}, 0.999),
+        (fl.LinearRegression, {"loss": "absolute_error", "solver": fl.SGD()}, 0.999),
+        (fl.LinearRegression, {"loss": "huber", "solver": fl.Adam()}, 0.998),
+        (fl.MLPRegressor, {"loss": "huber"}, 0.99),
+        (fl.MLPRegressor, {"loss": "absolute_error"}, 0.998),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("outlier", [9999, -1e12])
+def test_outliers_do_not_inflate_a_robust_losss_scale(kind, settings, least, outlier):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    y = X @ [1, 2, 3] + rng.normal(0, 0.1, len(X))
+    spoiled = np.where(np.arange(len(X)) % 50, y, outlier)
+    assert kind(random_state=0, **settings).fit(X, spoiled).score(X, y) > least
+
+
+def test_a_robust_stream_of_single_rows_and_mostly_equal_targets():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 1)) * (rng.random((1500, 1)) < 0.4)
+    spoiled = np.where(np.arange(len(X)) % 50, 1e3 * X[:, 0], 1e9)
+    model = fl.LinearRegression(loss="huber", random_state=0)
+    assert model.fit(X, spoiled).score(X, 1e3 * X[:, 0]) > 0.99
+    model = fl.LinearRegression(loss="absolute_error", random_state=0)
+    for row in range(1, len(X)):
+        model.partial_fit(X[row : row + 1], spoiled[row : row + 1])
+    assert model.score(X, 1e3 * X[:, 0]) > 0.95
+
+
+@pytest.mark.parametrize("kind", [fl.LogisticRegression, fl.MLPClassifier])
+def test_small_weights_do_not_strengthen_the_automatic_penalty(kind):
+    y, solver = labels(X), fl.Adam(epochs=5)
+    first, second = (
+        outputs(kind(solver=solver, random_state=0).fit(X, y, WEIGHTS / total), X)
+        for total in (WEIGHTS.sum(), 1e9)
+    )
+    assert_allclose(first, second, atol=1e-8)
+    effective_rows = WEIGHTS.sum() ** 2 / np.square(WEIGHTS).sum()
+    if kind is fl.LogisticRegression:
+        explicit = kind(solver=solver, l2=1 / effective_rows, random_state=0).fit(X, y, WEIGHTS)
+        assert_allclose(first, outputs(explicit, X), atol=1e-8)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("dtype", [bool, np.float32])
+def test_targets_far_from_zero_are_predicted_in_float64(dtype, standardize, fit_intercept, device):
+    group = np.arange(60) % 4
+    dummies, y = np.eye(4, dtype=dtype)[group], 1.7e9 + 10 * group
+    model = fl.LinearRegression(standardize=standardize, fit_intercept=fit_intercept, device=device)
+    assert_allclose(model.fit(dummies, y).predict(dummies), y, rtol=0, atol=1e-3)
+    assert model.fit(dummies, y - 1.7e9).predict(dummies).dtype == np.float32
+
+
 def test_huber_resists_outliers(device):
     y = numbers(X)
     spoiled = np.where(np.arange(len(X)) < 4, y + 100, y)

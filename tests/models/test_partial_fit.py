@@ -1,11 +1,23 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LinearRegression
 
 import fastlin as fl
-from models.samples import CLASSIFIERS, MODELS, outputs, problem, quick, weights_of
+from models.samples import (
+    CLASSIFIERS,
+    MODELS,
+    features,
+    numbers,
+    outputs,
+    problem,
+    quick,
+    weights_of,
+)
 
 
 def feed(model, X, y, **options):
@@ -113,3 +125,39 @@ def test_a_stream_does_not_forget_an_outlier(housing):
     for rows in np.split(np.arange(16_000), 16):
         model.partial_fit(X[rows], y[rows])
     assert model.score(X[16_000:], y[16_000:]) > 0.5  # the closed form reaches 0.57
+
+
+@pytest.mark.parametrize("chunk", [1, 10, 100])
+def test_a_stream_of_raw_housing_equals_the_batch_fit(chunk, housing):
+    order = np.random.default_rng(chunk).permutation(len(housing[1]))[: 1000 * chunk]
+    X, y = (part[order] for part in housing)
+    model = fl.LinearRegression()
+    for start in range(0, len(X), chunk):
+        model.partial_fit(X[start : start + chunk], y[start : start + chunk])
+    assert_allclose(model.predict(X), LinearRegression().fit(X, y).predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"l2": 0.3}, {"standardize": False, "l2": 0.3}, {"fit_intercept": False}],
+    ids=str,
+)
+def test_streamed_least_squares_is_exact(settings, store, device, tmp_path):
+    X = features()
+    X[:, 1], X[:50, 2] = X[:, 0], 0
+    y, weights = numbers(X, 2) + 3, np.arange(len(X)) % 4
+    model = fl.LinearRegression(device=device, **settings)
+    for rows in np.split(np.arange(len(X)), [2, 3, 40, 41]):
+        model.partial_fit(store(X[rows]), y[rows], sample_weight=weights[rows]).save(tmp_path / "m")
+        model = fl.load(tmp_path / "m")
+    whole = fl.LinearRegression(**settings).fit(X, y, weights)
+    assert_allclose(weights_of(model), weights_of(whole), atol=1e-4)
+
+
+def test_chunks_from_several_threads_all_count():
+    X, y = problem(fl.MLPClassifier, rows=2000)
+    model = fl.MLPClassifier(random_state=0)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: feed(model, X, y), range(40)))
+    assert model.n_iter_ == 40

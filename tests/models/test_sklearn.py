@@ -3,12 +3,13 @@ import pickle
 import joblib
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastlin as fl
@@ -109,6 +110,34 @@ def test_only_the_methods_that_apply_are_offered():
 def test_a_wrong_setting_is_named(kind, settings, message):
     with pytest.raises(ValueError, match=message):
         kind(**settings).fit(*problem(kind))
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting", "advice"),
+    [
+        (fl.LogisticRegression, "C", r"l2=1 / \(C \* rows\)"),
+        (fl.SoftmaxRegression, "max_iter", r"fl\.LBFGS\(max_iter="),
+        (fl.MLPRegressor, "learning_rate_init", r"fl\.Adam\(lr="),
+        (fl.LinearRegression, "standardise", "Did you mean 'standardize'"),
+    ],
+)
+def test_an_unknown_setting_says_what_to_write(kind, setting, advice):
+    message = f"^{kind.__name__} has no setting '{setting}'.*{advice}"
+    with pytest.raises(TypeError, match=message):
+        kind(**{setting: 1})
+    with pytest.raises(ValueError, match=message):
+        kind().set_params(**{setting: 1})
+
+
+def test_a_pipeline_transforms_the_validation_rows():
+    X, y = problem(fl.LinearRegression)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = quick(fl.LinearRegression).set_fit_request(X_val=True, y_val=True)
+        pipeline = make_pipeline(StandardScaler(), model, transform_input=["X_val"])
+        pipeline.fit(X[:90] * 50, y[:90], X_val=X[90:] * 50, y_val=y[90:])
+    assert model.history_["val_score"][-1] == pytest.approx(pipeline.score(X[90:] * 50, y[90:]))
+    with pytest.raises(ValueError, match="both X_val and y_val"):
+        model.fit(X, y, X_val=X)
 
 
 def test_a_missing_gpu_is_an_error():

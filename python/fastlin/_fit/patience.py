@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
+
 from .._fitted.state import Fitted
 
 _DECAY_GAIN = 0.1  # the most of a validation loss that a rate's whole decay is expected to remove
@@ -37,10 +39,13 @@ class Patience:
     def verdict(self, decay_left: float) -> Verdict:
         """`decay_left` is the share of a decaying schedule that is still to come, or 0."""
         epochs = self.epochs
-        if self._stale < epochs:
+        if self._stale < epochs or len(self._validation) < 2:
             return "go on"
-        if not min(self._validation[-epochs:]) < self._least * (1 + _DECAY_GAIN * decay_left):
+        noise = np.median(abs(np.diff(self._validation[-max(epochs, 10) :])))
+        reachable = self._least * (1 + _DECAY_GAIN * decay_left) + 3 * noise
+        if not (decay_left and min(self._validation[-epochs:]) < reachable):
             return "stop"
-        span = min(max(epochs, len(self._training) // 4), len(self._training) - 1)
-        learning = self._training[-1] < self._training[-1 - span] * (1 - _LEAST_PROGRESS * span)
+        span = min(max(epochs, len(self._training) // 4), len(self._training) // 2)
+        earlier, later = np.reshape(self._training[-2 * span :], (2, span)).mean(axis=1)
+        learning = later < earlier * (1 - _LEAST_PROGRESS * span)
         return "go on" if learning else "finish the decay"

@@ -52,16 +52,23 @@ def _own_spreads(statistics: ColumnStatistics, rules: int) -> Floats:
     distance of the other rows from the commoner extreme, which is 1 for an indicator.
     """
     weight, mean, _, least, greatest, at_least, at_greatest = statistics.table
-    variance, span = statistics.variance, greatest - least
-    # The margin keeps the rounding of weights from deciding a tie.
-    smooth = (at_least + at_greatest <= 0.5000001 * weight) & (variance > 0)
+    deviation, span = np.sqrt(statistics.variance), greatest - least
+    # The margins keep the rounding of weights from deciding a tie.
+    smooth = (at_least + at_greatest <= 0.5000001 * weight) & (deviation > 0)
     if smooth.all() or rules == 1:
-        return np.where(smooth, np.sqrt(variance), span)
-    mode = np.where(at_least * 1.0000001 >= at_greatest, least, greatest)
-    off = np.maximum(weight - np.maximum(at_least, at_greatest), np.minimum(at_least, at_greatest))
-    squares = (variance + (mean - mode) ** 2) * (weight / np.where(off > 0, off, np.inf))
-    two_valued = at_least + at_greatest >= 0.9999999 * weight
-    return np.where(smooth, np.sqrt(variance), np.where(two_valued, span, np.sqrt(squares)))
+        return np.where(smooth, deviation, span)
+    gap = np.where(at_least * 1.0000001 >= at_greatest, mean - least, greatest - mean)
+    off = weight - np.maximum(at_least, at_greatest)
+    rarity = weight / np.where(off > 0, off, np.inf)
+    # A long tail would inflate the root mean square, and so erase the column's ordinary values.
+    distance = np.minimum(np.sqrt((deviation**2 + gap**2) * rarity), 1.5 * gap * rarity)
+    distance = np.where(_two_valued(statistics), span, np.maximum(deviation, distance))
+    return np.where(smooth, deviation, distance)
+
+
+def _two_valued(statistics: ColumnStatistics) -> Array:
+    weight, *_, at_least, at_greatest = statistics.table
+    return np.asarray(at_least + at_greatest >= 0.9999999 * weight)
 
 
 def has_unit_rows(features: Features, statistics: ColumnStatistics, ranks: Ranks) -> bool:
@@ -81,9 +88,8 @@ def has_unit_rows(features: Features, statistics: ColumnStatistics, ranks: Ranks
 
 def _share_a_unit(statistics: ColumnStatistics) -> bool:
     """Rows have unit length by chance if a constant or a one-hot block dwarfs the other columns."""
-    weight, mean, _, _, greatest, at_least, at_greatest = statistics.table
-    variance = statistics.variance
-    indicators = (at_least + at_greatest >= 0.9999999 * weight) & (greatest == 1)
+    mean, variance = statistics.mean, statistics.variance
+    indicators = _two_valued(statistics) & (statistics.extremes[1] == 1)
     return bool(
         np.count_nonzero(variance) >= _FEWEST_SHARED_COLUMNS
         and variance.sum() > 5 * _LENGTH_SLACK
