@@ -10,7 +10,8 @@ import fastlin as fl
 from benchmarks import report
 from benchmarks.contest import judge
 from benchmarks.datasets import Data, hold_out
-from benchmarks.descent import Descent, descent_contest
+from benchmarks.descent import Descent
+from benchmarks.descent_contest import descent_contest
 from benchmarks.options import Options
 
 

@@ -13,7 +13,8 @@ from sklearn import linear_model
 import fastlin as fl
 from benchmarks import datasets
 from benchmarks.contest import Contender, Contest
-from benchmarks.descent import Descent, Layers, descent_contest, fitted_layers
+from benchmarks.descent import Descent, Layers, fitted_layers
+from benchmarks.descent_contest import descent_contest
 from benchmarks.options import Options
 from benchmarks.prediction import prediction_contest
 

@@ -9,7 +9,8 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks.contest import Case, Claim, Contest
 from benchmarks.datasets import Data
-from benchmarks.descent import Descent, descent_contest, fastlin_fit
+from benchmarks.descent import Descent
+from benchmarks.descent_contest import descent_contest, fastlin_fit
 from benchmarks.options import Options
 
 
