@@ -4,6 +4,7 @@
 #include "cpu/host.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
+#include "engine/units.hpp"
 
 namespace fastlin::bindings {
 namespace {
@@ -60,11 +61,29 @@ py::array standardized(py::handle values, py::handle shift, py::handle scale, bo
   return result.array;
 }
 
+void change_layer_units(py::array layer, Index features, py::handle from, py::handle to) {
+  const Host values = Host::in_place(layer, real_type(layer.itemsize() == 8), layer.shape(0),
+                                     layer.shape(1), "the layer");
+  if (features > values.matrix.rows) throw py::value_error("the layer has too few rows");
+  std::vector<py::array> kept;
+  const auto view = [&](py::handle pair) -> Standardizer {
+    if (pair.is_none()) return {};
+    const auto part = [&](int index) {
+      return kept
+          .emplace_back(sized_array(pair[py::int_(index)], DType::float64, features, "a scaling"))
+          .data();
+    };
+    return {part(0), part(1)};
+  };
+  change_units(values.matrix, features, view(from), view(to));
+}
+
 }  // namespace
 
 void bind_host_arrays(py::module_& module) {
   using namespace py::literals;
   module.def("all_finite", all_finite);
+  module.def("change_units", change_layer_units);
   module.def("packed", packed);
   module.def("standardized", standardized, "values"_a, "shift"_a, "scale"_a, py::kw_only(),
              "float64"_a);

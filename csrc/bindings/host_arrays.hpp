@@ -29,6 +29,20 @@ struct Host {
   }
 };
 
+// `size` values, as float64.
+inline std::vector<double> vector_of(py::handle object, Index size, const char* name) {
+  const Host values(object, DType::float64, size, 1, name);
+  return {values.matrix.at<double>(), values.matrix.at<double>(size)};
+}
+
+// An array that takes over the vector's memory.
+template <class T>
+py::array_t<T> adopt(std::vector<T>&& values) {
+  auto* kept = new std::vector<T>(std::move(values));
+  const py::capsule owner(kept, [](void* p) { delete static_cast<std::vector<T>*>(p); });
+  return py::array_t<T>(std::ssize(*kept), kept->data(), owner);
+}
+
 void bind_host_arrays(py::module_& module);
 
 }  // namespace fastlin::bindings

@@ -2,18 +2,21 @@
 
 #include <pybind11/stl.h>
 
+#include "bindings/ranks.hpp"
 #include "bindings/training.hpp"
 
 namespace fastlin::bindings {
 namespace {
 
-std::unique_ptr<Trainer> make_trainer(
-    BoundNetwork& network, BoundDataset& data, std::string_view method, Index batch_size,
-    const std::vector<std::array<double, 4>>& tuning, bool nesterov, std::array<double, 2> betas,
-    double eps, double weight_decay, double loss_scale, std::vector<double> term_weights,
-    std::string_view schedule, double schedule_steps, bool shuffle, Index shuffle_block,
-    std::uint64_t seed, Index epoch, Index step, std::vector<Index> shard_rows, Index rank,
-    const py::object& all_reduce) {
+std::unique_ptr<Trainer> make_trainer(BoundNetwork& network, BoundDataset& data,
+                                      std::string_view method, Index batch_size,
+                                      const std::vector<std::array<double, 4>>& tuning,
+                                      bool nesterov, std::array<double, 2> betas, double eps,
+                                      double weight_decay, double loss_scale,
+                                      std::vector<double> term_weights, std::string_view schedule,
+                                      double schedule_steps, bool shuffle, Index shuffle_block,
+                                      std::uint64_t seed, Index epoch, Index step,
+                                      std::vector<Index> shard_rows, const Ranks& ranks) {
   network.check_device(data);
   TrainerSettings settings{
       .rule = {.method = parse<Method>(method, {{"sgd", Method::sgd}, {"adam", Method::adam}}),
@@ -32,17 +35,11 @@ std::unique_ptr<Trainer> make_trainer(
       .term_weights = std::move(term_weights),
       .shuffle = shuffle,
       .shuffle_block = shuffle_block,
-      .randomness = {seed, rank},
-      .shard_rows = std::move(shard_rows)};
+      .randomness = {seed, ranks.rank},
+      .shard_rows = std::move(shard_rows),
+      .ranks = ranks};
   for (const auto& [lr, momentum, l2, l1] : tuning)
     settings.tuning.push_back({lr, momentum, l2, l1});
-  if (!all_reduce.is_none()) {
-    settings.all_reduce = [all_reduce](const Matrix& values) {
-      const py::gil_scoped_acquire gil;
-      // With a base, the array is a view of the values rather than a copy.
-      all_reduce(py::array(numpy_type(values.dtype), {values.size()}, {}, values.data, py::none()));
-    };
-  }
   return std::make_unique<Trainer>(network.network, data.get(), std::move(settings), epoch, step);
 }
 
@@ -69,8 +66,7 @@ void bind_trainer(py::module_& module) {
            "betas"_a = py::make_tuple(0.9, 0.999), "eps"_a = 1e-8, "weight_decay"_a = 0.0,
            "loss_scale"_a = 1.0, "term_weights"_a = py::tuple(), "schedule"_a = "constant",
            "schedule_steps"_a = 1.0, "shuffle"_a = true, "shuffle_block"_a = 0, "seed"_a = 0,
-           "epoch"_a = 0, "step"_a = 0, "shard_rows"_a = py::tuple(), "rank"_a = 0,
-           "all_reduce"_a = py::none())
+           "epoch"_a = 0, "step"_a = 0, "shard_rows"_a = py::tuple(), "ranks"_a = py::none())
       .def_property_readonly("epoch", &Trainer::epoch)
       .def_property_readonly("step", &Trainer::step)
       .def_property_readonly("state_arrays", &Trainer::state_arrays)

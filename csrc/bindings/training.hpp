@@ -87,6 +87,8 @@ void bind_losses(py::module_& module);
 void bind_dataset(py::module_& module);
 void bind_network(py::module_& module);
 void bind_trainer(py::module_& module);
-void bind_numerics(py::module_& module);
+void bind_statistics(py::module_& module);
+void bind_design(py::module_& module);
+void bind_objective(py::module_& module);
 
 }  // namespace fastlin::bindings

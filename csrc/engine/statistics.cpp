@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "core/dispatch.hpp"
 #include "core/summary.hpp"
@@ -50,6 +51,21 @@ void summarize_columns(Dataset& data, const Matrix& table, Poll poll) {
   }
   if (!device.is_host()) device.download(table.data, running.data, stored.bytes());
   if (x.sparse) merge_omitted_zeros(data, table);
+}
+
+bool repeats_entries(const Csr& x) {
+  return x && with_index(x.index_type, [&]<class I>() {
+           const I* offsets = static_cast<const I*>(x.offsets);
+           const I* columns = static_cast<const I*>(x.columns);
+           std::vector<I> last_entry(x.cols, -1);
+           for (Index i = 0; i < x.rows; ++i) {
+             for (I e = offsets[i]; e < offsets[i + 1]; ++e) {
+               if (last_entry[columns[e]] >= offsets[i]) return true;
+               last_entry[columns[e]] = e;
+             }
+           }
+           return false;
+         });
 }
 
 }  // namespace fastlin

@@ -8,4 +8,7 @@ namespace fastlin {
 // data's rows. The zeros that sparse rows omit count too.
 void summarize_columns(Dataset& data, const Matrix& table, Poll poll);
 
+// Whether any row stores a column twice.
+bool repeats_entries(const Csr& x);
+
 }  // namespace fastlin

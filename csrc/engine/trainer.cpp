@@ -58,7 +58,7 @@ Trainer::Trainer(Network& network, Dataset& data, TrainerSettings settings, Inde
   if (std::ssize(settings_.term_weights) != model_.terms()) {
     throw std::invalid_argument("each term of the loss needs its own weight");
   }
-  if (!settings_.all_reduce) settings_.shard_rows = {data.rows().count};
+  if (settings_.ranks.size == 1) settings_.shard_rows = {data.rows().count};
   Index most_rows = 0;
   for (const Index rows : settings_.shard_rows) most_rows = max(most_rows, rows);
   const Index batch = settings_.batch_size = min(settings_.batch_size, max<Index>(most_rows, 1));
@@ -84,11 +84,11 @@ Trainer::Trainer(Network& network, Dataset& data, TrainerSettings settings, Inde
       min(min(data.window(model_) / batch, steps_per_epoch_), ceil_div(kMostSums, model_.terms()));
   // However small, a step takes a GPU microseconds, and several nodes of a recorded graph.
   if (!device_.is_host()) steps_per_run_ = min<Index>(steps_per_run_, 1024);
-  if (settings_.all_reduce || batch > kMostRowsInOneSum) steps_per_run_ = 0;
+  if (settings_.ranks.size > 1 || batch > kMostRowsInOneSum) steps_per_run_ = 0;
   if (steps_per_run_ == 0) {
     gradient_ = Buffer(device_, count, item);
     blocks_ = update_blocks(model_, optimizer_, gradient_.data(), Worker{});
-    if (settings_.all_reduce && !device_.is_host()) host_gradient_.resize(gradient_.bytes());
+    if (settings_.ranks.size > 1 && !device_.is_host()) host_gradient_.resize(gradient_.bytes());
   }
   steps_.resize(max<Index>(steps_per_run_, 1));
   sums_.resize(steps_.size() * model_.terms());
@@ -176,11 +176,11 @@ void Trainer::step_in_parts(const Pass& pass, Selection batch, Index total_rows,
   evaluation.gradient = gradient_.data();
   data_.evaluate(evaluation, batch, poll);
 
-  if (settings_.all_reduce) {
+  if (settings_.ranks.size > 1) {
     const bool staged = !device_.is_host();
     void* host = staged ? host_gradient_.data() : gradient_.data();
     if (staged) device_.download(host, gradient_.data(), gradient_.bytes());
-    settings_.all_reduce(Matrix::packed(host, model_.real, model_.parameter_count()));
+    settings_.ranks.sum(Matrix::packed(host, model_.real, model_.parameter_count()));
     if (staged) device_.upload(gradient_.data(), host, gradient_.bytes());
   }
   take_step(device_, optimizer_, blocks_, pass.steps);

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <functional>
 #include <vector>
 
+#include "core/ranks.hpp"
 #include "engine/network.hpp"
 #include "engine/randomness.hpp"
 
@@ -26,10 +26,9 @@ struct TrainerSettings {
   Index shuffle_block = 0;
   Randomness randomness;
 
-  // For data-parallel training: every rank's row count, and an in-place sum of a host gradient over
-  // the ranks. Step s takes batch s of every shard that has one.
+  // Over several ranks, each one's row count. Step s takes batch s of every shard that has one.
   std::vector<Index> shard_rows;
-  std::function<void(const Matrix&)> all_reduce;
+  Ranks ranks;
 };
 
 // The epoch loop. The network and the data must outlive it.

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "engine/dataset.hpp"
+#include "engine/units.hpp"
 
 namespace fastlin {
 
@@ -12,6 +13,15 @@ struct Sample {
   Matrix weights;
 };
 
+// What a row costs on average, in the units of Prices.
+struct RowPrices {
+  double values;    // how many it stores
+  double products;  // with a layer's weights, forward and back
+  double gram;      // adding it to a Gram matrix
+};
+
+// The rows as the solvers see them, whatever their kind.
+//
 // A data set as the matrix A = [Z 1] of its standardised features and an optional column of ones,
 // beside its standardised targets Y if they are wanted. Neither is ever formed. All arguments are
 // packed, on the host and of the design's own real type, which may be wider than the data's;
@@ -20,19 +30,23 @@ class Design {
  public:
   struct Settings {
     DType real;
-    Standardizer standardizer;  // of the features and then of any targets; on the host, and copied
-    bool ones, targets;
+    const Scaling& scaling;  // of the features and then of any targets; copied
+    bool ones = false, targets = false;
   };
 
   // The data must outlive the design.
-  static std::unique_ptr<Design> dense(Dataset&, const Settings&);
-  static std::unique_ptr<Design> sparse(Dataset&, const Settings&);
+  static std::unique_ptr<Design> of(Dataset&, const Settings&);
+  // For a model with `width` outputs or units in its first layer.
+  static RowPrices prices(const Dataset&, Index width);
   virtual ~Design() = default;
 
   DType real() const { return real_; }
   Index inputs() const { return features_ + ones_; }
   Index targets() const { return targets_; }
   Index cols() const { return inputs() + targets_; }
+
+  // Whether a float32 design is any faster than a float64 one.
+  virtual bool gains_from_float32() const = 0;
 
   // result = AᵀW[A Y], where W holds the weights, and squares = the diagonal of YᵀWY.
   virtual void gram(const Sample&, const Matrix& result, double* squares, Poll) = 0;
@@ -58,9 +72,13 @@ class Design {
   Dataset& data_;
   DType real_;
   Index features_, ones_, targets_;
+
+ private:
+  static std::unique_ptr<Design> dense(Dataset&, const Settings&);
+  static std::unique_ptr<Design> sparse(Dataset&, const Settings&);
 };
 
-// A model's outputs for some of the data's rows, into packed host memory.
-void sample_outputs(const Model&, Dataset&, Selection rows, const Matrix& result, Poll);
+// result = ZZᵀ, for a packed float64 Z on the host.
+void row_gram(const Matrix& z, const Matrix& result, Poll);
 
 }  // namespace fastlin

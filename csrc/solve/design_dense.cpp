@@ -15,16 +15,19 @@ namespace {
 class DenseDesign final : public Design {
  public:
   DenseDesign(Dataset& data, const Settings& settings)
-      : Design(data, settings),
-        device_(data.device()),
-        item_(size_of(real_)),
-        shift_(Buffer::copy_of(device_, settings.standardizer.shift, features_ + targets_, item_)),
-        scale_(Buffer::copy_of(device_, settings.standardizer.scale, features_ + targets_, item_)) {
+      : Design(data, settings), device_(data.device()), item_(size_of(real_)) {
     with_float(real_, [&]<class T>() {
-      const T one = 1;
-      one_ = Buffer::copy_of(device_, &one, 1, item_);
+      const auto store = [&](const std::vector<double>& values) {
+        const std::vector<T> rounded(values.begin(), values.end());
+        return Buffer::copy_of(device_, rounded.data(), std::ssize(rounded), item_);
+      };
+      shift_ = store(settings.scaling.shift);
+      scale_ = store(settings.scaling.scale);
+      one_ = store({1});
     });
   }
+
+  bool gains_from_float32() const override { return true; }
 
   void gram(const Sample& sample, const Matrix& result, double* squares, Poll poll) override {
     prepare(sample, inputs(), cols());
@@ -36,6 +39,7 @@ class DenseDesign final : public Design {
         const Range cols{first, min(first + block, inputs())}, rows{0, cols.end};
         device_.matmul({tile.a.col_range(rows).transposed(), weighted.col_range(cols),
                         space.sums.row_range(rows).col_range(cols), true});
+        if (spaces_.size() == 1) poll();  // one tile of very wide rows can take seconds
       }
       const Matrix cross = space.sums.col_range({inputs(), cols()});
       for_each_panel(space, tile, [&](Range rows, Range targets, const Matrix& y) {
@@ -309,23 +313,6 @@ class DenseDesign final : public Design {
 
 std::unique_ptr<Design> Design::dense(Dataset& data, const Settings& settings) {
   return std::make_unique<DenseDesign>(data, settings);
-}
-
-void sample_outputs(const Model& model, Dataset& data, Selection rows, const Matrix& result,
-                    Poll poll) {
-  data.check(model, false);
-  Device& device = data.device();
-  const Index size = min(data.window(model), rows.count), item = size_of(model.real);
-  const Buffer stored(device, device.is_host() ? 0 : size * result.cols, item);
-  for (Index begin = 0; begin < rows.count; begin += size) {
-    const Selection window = rows.window(begin, size);
-    const Matrix part = result.row_range({begin, begin + window.count});
-    Matrix outputs = part;
-    if (!device.is_host()) outputs.data = stored.data();
-    data.predict(model, window, outputs);
-    if (!device.is_host()) device.download(part.data, outputs.data, part.size() * item);
-    poll();
-  }
 }
 
 }  // namespace fastlin

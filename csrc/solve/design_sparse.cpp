@@ -33,49 +33,34 @@ void store(const Values& values, const Matrix& to) {
 class SparseDesign final : public Design {
  public:
   SparseDesign(Dataset& data, const Settings& settings)
-      : Design(data, settings),
-        shift_(widened(settings.standardizer.shift, real_, features_ + targets_)),
-        scale_(widened(settings.standardizer.scale, real_, features_ + targets_)) {}
+      : Design(data, settings), shift_(settings.scaling.shift), scale_(settings.scaling.scale) {}
+
+  bool gains_from_float32() const override { return false; }
 
   // Σ w (e - u)(e - u)ᵀ = Σ w e eᵀ - u mᵀ - (m - u Σ w) uᵀ, where m = Σ w e.
   void gram(const Sample& sample, const Matrix& result, double* squares, Poll poll) override {
     const Index n = cols();
-    Values sums(inputs() * n), m(n);
-    std::fill_n(squares, targets_, 0);
-    double total = 0;
     const Reader reader(*this);
-    const Csr& x = data_.features().sparse;
-    const double entries = double(x.nonzeros) / max<Index>(x.rows, 1) + 2;
-    const Index size = max<Index>(Index(1e8 / (entries * (entries + targets_))), 16);
-    for (Index begin = 0; begin < sample.rows.count; begin += size) {
-      const Selection window = sample.rows.window(begin, size);
-      // Each worker owns some rows of the sums. That pays only if rows are long.
-      const int threads = entries < 32 ? 1 : cpu::threads_for(window.count * entries * entries);
-      cpu::run_team(threads, [&](const Worker& worker) {
-        reader.for_each(window, [&](Index i, const Entries& row) {
-          const double weight = weight_of(sample, begin + i);
-          if (worker.index == 0) total += weight;
-          for (const auto [j, value] : row) {
-            if (worker.count > 1 && j / 8 % worker.count != worker.index) continue;
-            const double weighted = weight * value;
-            m[j] += weighted;
-            if (j >= inputs()) {
-              squares[j - inputs()] += weighted * value;
-              continue;
-            }
-            double* sums_j = &sums[j * n];
-            for (const auto [k, other] : row) sums_j[k] += weighted * other;
-          }
-        });
-      });
-      poll();
-    }
+    const Sums all = add_up(reader, sample, poll);
+    const Values &sums = all.pairs, &m = all.entries;
+    const double total = all.weight;
+    std::ranges::copy(all.target_squares, squares);
     const Values& u = reader.offset;
-    for (Index j = 0; j < inputs(); ++j) {
-      add_scaled(&sums[j * n], -u[j], m.data(), n);
-      add_scaled(&sums[j * n], total * u[j] - m[j], u.data(), n);
-    }
-    store(sums, result);
+    with_float(real_, [&]<class T>() {
+      constexpr Index kTile = 64;  // so that the transposed reads stay in cache
+      for (Index top = 0; top < inputs(); top += kTile) {
+        for (Index left = 0; left < n; left += kTile) {
+          for (Index j = top; j < min(top + kTile, inputs()); ++j) {
+            const double rest = m[j] - total * u[j];
+            for (Index k = left; k < min(left + kTile, n); ++k) {
+              const double other_half = k != j && k < inputs() ? sums[k * n + j] : 0;
+              *result.at<T>(j, k) = T(sums[j * n + k] + other_half - u[j] * m[k] - rest * u[k]);
+            }
+          }
+        }
+        poll();
+      }
+    });
   }
 
   void product(const Sample& sample, const Matrix& v, const Matrix& cross, const Matrix& square,
@@ -164,6 +149,59 @@ class SparseDesign final : public Design {
     cpu::SparseRows<double> x;
     Values offset;
   };
+
+  // Weighted sums over the rows' entries. Each pair is added once, in the order that it is stored.
+  struct Sums {
+    Values pairs, entries, target_squares;
+    double weight = 0;
+  };
+
+  Sums add_up(const Reader& reader, const Sample& sample, Poll poll) const {
+    const Index n = cols();
+    const double entries = prices(data_, 1).values + 2,
+                 cycles = entries * (entries + targets_ + 20);
+    const Index size = max<Index>(Index(1e8 / cycles), 16);
+    const int threads = cpu::threads_for(min(size, sample.rows.count) * cycles);
+    // Each worker has sums of its own if they are small. Otherwise each owns some rows of the one
+    // matrix, and reads all of the data.
+    const bool own_sums = inputs() * n <= min<double>(1 << 19, sample.rows.count * cycles / 16);
+    std::vector<Sums> parts(own_sums ? threads : 1);
+    for (Sums& part : parts) part = {Values(inputs() * n), Values(n), Values(targets_)};
+
+    for (Index begin = 0; begin < sample.rows.count; begin += size) {
+      const Selection window = sample.rows.window(begin, size);
+      cpu::run_team(own_sums || entries >= 32 ? threads : 1, [&](const Worker& worker) {
+        Sums& sums = parts[own_sums ? worker.index : 0];
+        const Range mine = own_sums ? worker.share(window.count) : Range{0, window.count};
+        const bool owns_all = own_sums || worker.count == 1;
+        double total = 0;
+        reader.for_each(window.part(mine), [&](Index i, const Entries& row) {
+          const double weight = weight_of(sample, begin + mine.begin + i);
+          total += weight;
+          for (std::size_t e = 0; e < row.size(); ++e) {
+            const auto [j, value] = row[e];
+            if (!owns_all && j / 8 % worker.count != worker.index) continue;
+            const double weighted = weight * value;
+            sums.entries[j] += weighted;
+            if (j >= inputs()) {
+              sums.target_squares[j - inputs()] += weighted * value;
+              continue;
+            }
+            double* pairs = &sums.pairs[j * n];
+            for (const auto [k, other] : std::span(row).subspan(e)) pairs[k] += weighted * other;
+          }
+        });
+        if (own_sums || worker.index == 0) sums.weight += total;
+      });
+      poll();
+    }
+    for (const Sums& part : std::span(parts).subspan(1)) {
+      for (const auto field : {&Sums::pairs, &Sums::entries, &Sums::target_squares})
+        add_scaled((parts[0].*field).data(), 1.0, (part.*field).data(), std::ssize(part.*field));
+      parts[0].weight += part.weight;
+    }
+    return std::move(parts[0]);
+  }
 
   // cross = AᵀWP, where P = A·V, less Y if asked. Calls visit(weight, row of P) for each row.
   template <class Visit>

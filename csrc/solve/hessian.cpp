@@ -1,29 +1,18 @@
 #include "solve/hessian.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "cpu/host.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
 #include "solve/cholesky.hpp"
+#include "solve/vectors.hpp"
 
 namespace fastlin {
-namespace {
-
-template <class T>
-void centre_rows(T* values, Index rows, Index cols) {
-  for (T* row = values; row != values + rows * cols; row += cols) {
-    const T mean = std::accumulate(row, row + cols, T{}) / T(cols);
-    for (Index k = 0; k < cols; ++k) row[k] -= mean;
-  }
-}
-
-}  // namespace
 
 template <class T>
 void Hessian<T>::factor(const Ranks& ranks, Poll poll) const {
-  const Range mine = share(outputs, ranks.rank, ranks.count);
+  const Range mine = share(outputs, ranks.rank, ranks.size);
   if (mine.size() == 0) return;
   if (block_count == 1) return void(cholesky(square(0), poll));
   const double cycles = mine.size() * (inputs / 32.0 + 4) * inputs * inputs;
@@ -50,7 +39,7 @@ void Hessian<T>::solve(std::span<T* const> vectors, const Ranks& ranks) const {
     return Matrix::packed(vectors[v], rows.dtype, inputs, outputs);
   };
 
-  const Range mine = share(outputs, ranks.rank, ranks.count);
+  const Range mine = share(outputs, ranks.rank, ranks.size);
   for (Index v = 0; v < count; ++v) {
     if (centred) centre_rows(vectors[v], inputs, outputs);
     cpu::device().convert({columns_of(v).transposed().row_range(mine), rows_of(v).row_range(mine)});

@@ -1,21 +1,11 @@
 #pragma once
 
-#include <functional>
 #include <span>
 
+#include "core/ranks.hpp"
 #include "engine/engine.hpp"
 
 namespace fastlin {
-
-// Sums a packed host matrix over the MPI ranks, in place.
-struct Ranks {
-  int rank = 0, count = 1;
-  std::function<void(const Matrix&)> all_reduce;
-
-  void sum(const Matrix& values) const {
-    if (count > 1) all_reduce(values);
-  }
-};
 
 // An estimate of the objective's Hessian, in host memory that it does not own: a diagonal, or for a
 // linear model a square block for each output's weights and intercept. A single block serves all.

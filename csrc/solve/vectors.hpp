@@ -2,6 +2,8 @@
 // machine's threads and instruction set, so MPI ranks that repeat it get the same bits.
 #pragma once
 
+#include <numeric>
+
 #include "core/matrix.hpp"
 
 namespace fastlin {
@@ -29,6 +31,15 @@ T dot(const T* a, const T* b, Index count) {
   for (Index lane = 0; lane < kWidth; ++lane) sum += lanes[lane];
   for (; i < count; ++i) sum += a[i] * b[i];
   return sum;
+}
+
+// Subtracts each row's mean from it.
+template <class T>
+void centre_rows(T* values, Index rows, Index cols) {
+  for (T* row = values; row != values + rows * cols; row += cols) {
+    const T mean = std::accumulate(row, row + cols, T{}) / T(cols);
+    for (Index k = 0; k < cols; ++k) row[k] -= mean;
+  }
 }
 
 }  // namespace fastlin

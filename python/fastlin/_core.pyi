@@ -1,7 +1,7 @@
 """The native extension. Private: it trusts the Python layer to have checked the settings."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -103,6 +103,12 @@ LOSSES: dict[str, str | None]
 def loss_traits(name: str, parameter: float, /) -> dict[str, Any]: ...
 def loss_points(name: str, parameter: float, outputs: _Float64, targets: Any, /) -> _Float64:
     """Three flat rows: a pointwise loss at each output, its slope and its curvature."""
+
+class _Ranks(Protocol):
+    rank: int
+    size: int
+    def sum(self, values: NDArray[Any], /) -> object:
+        """Add up the ranks' flat host arrays, in place."""
 
 class Dataset:
     """Rows, read in place, and their targets. Not for use by two threads at once."""
@@ -211,8 +217,7 @@ class Trainer:
         epoch: int = 0,
         step: int = 0,
         shard_rows: Sequence[int] = (),
-        rank: int = 0,
-        all_reduce: Callable[[NDArray[np.floating]], object] | None = None,
+        ranks: _Ranks | None = None,
     ) -> None:
         """`tuning` is each member's (lr, momentum, l2, l1).
 
@@ -227,9 +232,9 @@ class Trainer:
         With `shuffle_block`, runs of that many rows are shuffled, and then the rows within each
         window of 1024 runs. Data of up to one window is shuffled as without it.
 
-        With `all_reduce`, which sums a flat host array over the ranks in place, `shard_rows` is
-        every rank's row count. Step s then takes batch s of every shard that has one, and the
-        reported losses are this rank's part, to be summed over the ranks.
+        With several `ranks`, `shard_rows` is every rank's row count. Step s then takes batch s of
+        every shard that has one, and the reported losses are this rank's part, to be summed over
+        the ranks.
         """
 
     @property
@@ -254,8 +259,8 @@ def shuffled_rows(
 ) -> NDArray[np.int64]:
     """The order in which a Trainer visits the rows."""
 
-# What fastlin._solve builds on. `_Rows` are positions among a Dataset's rows; None is all.
-_Rows: TypeAlias = NDArray[np.integer] | None
+# What the full-batch solvers build on.
+_Scaling: TypeAlias = tuple[_Float64, _Float64] | None  # shift and scale; None for raw features
 _Reals: TypeAlias = NDArray[Any]
 
 def column_statistics(data: Dataset, /) -> _Float64: ...
@@ -269,25 +274,21 @@ def packed(values: NDArray[np.float32 | np.float64], /) -> _Reals:
 def standardized(values: Any, shift: Any, scale: Any, *, float64: bool) -> NDArray[Any]:
     """``(values - shift) * scale`` for a host matrix, computed in float64 and then rounded."""
 
-def network_settings(network: Network, /) -> dict[str, Any]:
-    """The constructor's arguments, but for dropout."""
-
-def storage(data: Dataset, /) -> tuple[bool, float]:
-    """Whether X is sparse, and how many values it stores for a row, on average."""
-
 def repeats_entries(data: Dataset, /) -> bool:
     """Whether X is sparse and stores some cell twice."""
 
-def compact_columns(
-    data: Dataset, scale: _Reals | None, /
-) -> tuple[tuple[_Reals, _Reals, _Reals, int], _Reals, _Reals, _Float64] | None:
-    """The new X, and then `kept`, `targets` and `factors` of csrc/solve/compaction.hpp."""
+def change_units(layer: _Reals, features: int, old: _Scaling, new: _Scaling, /) -> None:
+    """Rewrite a first layer in place, to give under `new` the outputs that it gave under `old`.
 
-def take_labels(data: Dataset, rows: _Rows, /) -> NDArray[np.integer] | None: ...
-def take_weights(data: Dataset, rows: _Rows, /) -> _Reals | None: ...
-def take_values(data: Dataset, rows: _Rows, /) -> _Reals | None: ...
-def take_columns(data: Dataset, columns: NDArray[np.integer], /) -> _Reals: ...
-def take_outputs(network: Network, data: Dataset, rows: _Rows, /) -> _Reals: ...
+    `layer` has a row for each feature, and then any intercepts.
+    """
+
+def sample_rows(rows: int, share: float, /) -> NDArray[np.int64]:
+    """About that share of the rows, spread evenly. Beyond a half it is all of them."""
+
+def row_gram(rows: _Float64, /) -> _Float64:
+    """``rows @ rows.T``, at half the cost, and open to Ctrl-C."""
+
 def solve_positive(matrix: _Float64, rows: _Float64, *, factored: bool = False) -> float:
     """Replace `matrix` with its Cholesky factor, and each of `rows` with its solution.
 
@@ -298,7 +299,7 @@ class Design:
     """A Dataset as the matrix A = [(X - shift) * scale, ones], never formed, and its targets Y.
 
     With `targets`, `shift` and `scale` go on to cover Y's columns.
-    `weights` has one for each of `rows`, and is the diagonal of W; the Dataset's own are not used.
+    W is the diagonal matrix of the Dataset's weights. Sums cover this rank's rows alone.
     """
 
     def __init__(
@@ -311,41 +312,58 @@ class Design:
         ones: bool,
         targets: bool = False,
     ) -> None: ...
-    def gram(self, out: _Reals, rows: _Rows, weights: _Reals | None, /) -> _Reals:
-        """Store AᵀW[A Y], and return the diagonal of YᵀWY."""
+    @property
+    def gains_from_float32(self) -> bool: ...
+    def gram(self, *, share: float = 1.0, weights: _Reals | None = None) -> tuple[_Reals, _Float64]:
+        """AᵀW[A Y] and the diagonal of YᵀWY, estimated from that share of the rows.
 
-    def product(self, V: _Reals, rows: _Rows, weights: _Reals | None, /) -> tuple[_Reals, _Reals]:
+        `weights`, one for each row that takes part, replace the Dataset's, and all rows count.
+        """
+
+    def product(self, V: _Reals, /) -> tuple[_Reals, _Reals]:
         """AᵀWP and PᵀWP, where P = AV."""
 
-    def residuals(self, V: _Reals, rows: _Rows, weights: _Reals | None, /) -> tuple[_Reals, _Reals]:
+    def residuals(self, V: _Reals, /) -> tuple[_Reals, _Float64]:
         """AᵀWR and the diagonal of RᵀWR, where R = AV - Y."""
 
-    def expand(self, rows: _Rows, /) -> _Reals:
-        """The rows of [A Y]."""
+    def expand(self) -> tuple[_Reals, _Float64]:
+        """The rows of [A Y], and their weights."""
 
-    def squared_norms(self, rows: _Rows, /) -> _Reals: ...
+class Objective:
+    """``loss_scale * Σ weight * loss + l2/2 * ‖W‖² + l1 * ‖W‖₁``, over the rows of all ranks.
 
-class Lbfgs:
-    """L-BFGS on a network's parameters, in place. csrc/solve/lbfgs.hpp describes it."""
+    It takes the shape, loss and scaling of `network`, and neither reads nor changes its
+    parameters. Intercepts take no penalty. `statistics` is the table of `data`, over all ranks.
+    """
 
     def __init__(
         self,
         network: Network,
         data: Dataset,
+        statistics: _Float64,
         *,
-        loss_scale: float,
-        l2: _Reals,
-        l1: _Reals | None,
-        memory: int,
-        budget: float,
-        ranks: tuple[int, int, Callable[[_Reals], object]],
+        loss_scale: float = 1.0,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        ranks: _Ranks | None = None,
     ) -> None: ...
-    @property
-    def objective(self) -> float: ...
-    def slack(self) -> tuple[float, float]: ...
-    @property
-    def loss_sums(self) -> _Float64: ...
-    def use_diagonal(self, diagonal: _Reals, /) -> None: ...
-    def use_blocks(self, blocks: _Reals, *, centred: bool) -> None: ...
-    def iterate(self) -> tuple[float, float, int]:
-        """The step's length, its decrement, and the number of passes that it took."""
+    def minimize(
+        self,
+        start: _Reals | None = None,
+        *,
+        max_iter: int,
+        tol: float,
+        term_weights: _Float64 | None = None,
+        watch: Callable[[float, _Float64], object] | None = None,
+        progress: Callable[[int, float], object] | None = None,
+    ) -> tuple[_Float64, float, _Float64, bool]:
+        """The parameters, their loss, each iteration's loss, and whether the search converged.
+
+        A loss is the total of `Network.evaluate`'s sums, each times its term's weight; one weight
+        serves all. It is not finite if the data is not. `watch` gets every iteration's loss and
+        parameters, and a true result, on which all ranks must agree, stops the search. `progress`
+        gets the count of iterations and the loss, up to ten times a second.
+        """
+
+    def spectrum(self, columns: NDArray[np.integer] | None = None) -> tuple[float, float]:
+        """The top eigenvalue and the greatest squared norm of csrc/solve/spectrum.hpp."""

@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator
 
 from ._keywords import keyword_settings
 from ._settings import check_choice, check_count, check_flag, check_number, reject
-from ._solve import DEFAULT_MAX_ITER, DEFAULT_TOL
 
 __all__ = ["LBFGS", "SGD", "Adam", "Exact", "Solver"]
 
@@ -124,8 +123,8 @@ class LBFGS(Solver):
         columns' units.
     """
 
-    max_iter: int = DEFAULT_MAX_ITER
-    tol: float = DEFAULT_TOL
+    max_iter: int = 1000
+    tol: float = 1e-4
 
     def _check(self) -> None:
         check_count("max_iter", self.max_iter)

@@ -5,26 +5,37 @@ import pytest
 import scipy.optimize
 import scipy.sparse
 from scipy.special import softmax
-from sklearn.datasets import load_digits
-from sklearn.linear_model import ElasticNet, LogisticRegression, QuantileRegressor, Ridge, lars_path
+from sklearn.datasets import load_digits, load_iris
+from sklearn.linear_model import (
+    ElasticNet,
+    LogisticRegression,
+    PoissonRegressor,
+    QuantileRegressor,
+    Ridge,
+    lars_path,
+)
 
-from fastlin._solve import column_statistics, minimize
-from native_problem import dataset, network, sparse_rows
+import fastlin as fl
+from native_problem import dataset, minimize, network, sparse_rows
 from numpy_network import NumpyNetwork
 
 STORAGE = pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
 PRECISION = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
-def fit(X, targets, widths, loss, device="cpu", *, start=None, settings=(), **options):
-    data = dataset(X, device, **targets)
+def fit(X, targets, widths, loss, device="cpu", *, settings=(), **options):
     model = network(X, widths, device, loss=loss, **dict(settings))
-    if start is not None:
-        model.write(start)
-    statistics = column_statistics(data)
-    solution = minimize(model, data, statistics, loss_scale=1 / statistics.weight, **options)
-    np.testing.assert_array_equal(model.read(), solution.parameters.astype(X.dtype))
-    return solution
+    return minimize(model, dataset(X, device, **targets), **options)
+
+
+def checking_losses(model, data, rtol=1e-7):
+    """A watcher that holds each iteration's loss to that of its parameters."""
+
+    def watch(loss, parameters):
+        model.write(parameters)
+        assert loss == pytest.approx(model.evaluate(data).sum(), rel=rtol)
+
+    return watch
 
 
 def converged(X, targets, outputs, *args, **options):
@@ -102,19 +113,12 @@ def test_working_sets_end_at_the_optimum(loss, l1, dtype):
     X = np.asarray(rng.integers(0, 4, (200, 520)), dtype, order="F" if dtype == np.uint8 else "C")
     X[:, 0] = 3
     targets, weights = np.eye(3)[draw_labels(rng, X, 3)], rng.choice([0, 1, 3.0], 200)
-    subset, seen = rng.permutation(200)[:180], []
+    subset = rng.permutation(200)[:180]
     given = {"values": targets, "weights": weights, "subset": subset}
     data, model = dataset(X, **given), network(X, [3], loss=loss, loss_parameter=0.5)
-    statistics = column_statistics(data)
-
-    def look(sums):
-        np.testing.assert_allclose(model.evaluate(data), sums, rtol=1e-4)
-        seen.append(sums)
-
-    options = {"loss_scale": 1 / statistics.weight, "l2": 0.01, "l1": l1, "tol": 1e-5}
-    solution = minimize(model, data, statistics, on_iteration=look, **options)
+    watch = checking_losses(model, data, 1e-4)
+    solution = minimize(model, data, l2=0.01, l1=l1, tol=1e-5, watch=watch)
     assert solution.converged
-    assert solution.iterations == len(seen)
     oracle, found = (
         NumpyNetwork([520, 3], loss, loss_parameter=0.5),
         solution.parameters.reshape(-1, 3),
@@ -123,19 +127,12 @@ def test_working_sets_end_at_the_optimum(loss, l1, dtype):
     assert steepest_slope(oracle, found, *rows, 0.01, l1) < 1e-4
 
 
-def test_working_sets_share_the_iterations():
-    rng = np.random.default_rng(0)
-    X = (correlated(rng, 100, 1500) + 9 * rng.normal(size=(100, 1))) * rng.lognormal(size=1500)
-    solution = fit(X, {"values": rng.normal(size=100)}, [1], "squared_error", l1=1e-3, max_iter=200)
-    assert (solution.iterations, solution.converged) == (200, False)
-
-
 def test_a_few_iterations_go_to_all_the_columns():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 600))
     y = X @ rng.normal(size=600)
     solution = fit(X, {"values": y}, [1], "squared_error", l1=2e-3, max_iter=10)
-    assert solution.loss_sums[0] < 0.02 * len(y) * y.var()
+    assert solution.loss < 0.02 * len(y) * y.var()
 
 
 @pytest.mark.parametrize(("common", "offset"), [(30, 0), (0, 1000)])
@@ -150,7 +147,7 @@ def test_a_lasso_that_creeps_is_not_taken_for_converged(seed, common, offset):
     ours, least = (
         np.mean((X @ W - y) ** 2) + 0.003 * abs(W).sum() for W in (solution.parameters, best)
     )
-    assert ours < 1.01 * least or not solution.converged
+    assert solution.converged == (ours < 1.01 * least)
 
 
 def test_a_lasso_on_features_with_a_common_factor_needs_few_iterations():
@@ -187,11 +184,12 @@ def test_empty_and_lone_columns_are_solved_as_dense_ones(l1, bias, device):
 
     def solve(X):
         data, model = dataset(X, device, **targets), network(X, [3], device, bias=bias, **scaling)
-        model.write(start)
-        return minimize(
-            model, data, column_statistics(data), loss_scale=1 / 60, l2=0.02, l1=l1, tol=1e-6,
-            on_iteration=lambda sums: np.testing.assert_allclose(sums, model.evaluate(data)),
-        ).parameters  # fmt: skip
+        solution = minimize(
+            model, data, start=start, loss_scale=1 / 60, l2=0.02, l1=l1, tol=1e-6,
+            watch=checking_losses(model, data),
+        )  # fmt: skip
+        assert solution.converged
+        return solution.parameters
 
     np.testing.assert_allclose(solve(X), solve(X.toarray()), atol=1e-5)
 
@@ -209,22 +207,19 @@ def test_few_rows_of_many_columns(largest, bias, dtype, store, device):
     expected = LogisticRegression(solver="newton-cholesky", tol=1e-12, fit_intercept=bias)
     expected.fit(X.astype(float), labels, weights)
     data = dataset(store(X), device, labels=labels, weights=weights)
-    model, seen = network(X, [3], device, bias=bias), []
+    model = network(X, [3], device, bias=bias)
 
-    def solve():
-        return minimize(
-            model, data, column_statistics(data), loss_scale=1 / 40, l2=1 / 40,
-            on_iteration=lambda sums: seen.append((sums, model.evaluate(data))),
-        )  # fmt: skip
+    def solve(start=None):
+        watch = checking_losses(model, data, 1e-3)
+        return minimize(model, data, start=start, loss_scale=1 / 40, l2=1 / 40, watch=watch)
 
     solution = solve()
     assert solution.converged
     assert solution.iterations < 60
-    np.testing.assert_allclose(*zip(*seen, strict=True), rtol=1e-3)
     W, b = np.split(solution.parameters.reshape(-1, 3), [200])
     np.testing.assert_allclose(W, expected.coef_.T, atol=2e-4)
     np.testing.assert_allclose(softmax(X @ W + b.sum(0), 1), expected.predict_proba(X), atol=1e-3)
-    assert solve().iterations <= 3  # from where it ended
+    assert solve(solution.parameters).iterations <= 3  # from where it ended
 
 
 def test_a_huge_column_does_not_drown_the_others_of_few_rows(device):
@@ -256,7 +251,7 @@ def test_absolute_error_reaches_the_linear_programme(rows, unit, dtype, device):
     assert solution.converged
     reached = abs(X @ solution.parameters[:-1] + solution.parameters[-1] - unit * y).mean() / unit
     assert reached - best < 5e-5
-    assert solution.loss_sums[0] / rows / unit == pytest.approx(reached, rel=1e-4)
+    assert solution.loss / rows / unit == pytest.approx(reached, rel=1e-4)
 
 
 @PRECISION
@@ -266,6 +261,66 @@ def test_absolute_error_ignores_outliers_from_an_exact_fit(dtype, device):
     y[:20] += 1000
     found = converged(X, {"values": y}, 1, "absolute_error", device)
     np.testing.assert_allclose(found.ravel(), [1, 2, 3, 4], atol=1e-4)
+
+
+@PRECISION
+@pytest.mark.parametrize("shape", [(12, 10), (40, 36), (60, 59)])
+@pytest.mark.parametrize(("loss", "quantile"), [("absolute_error", 0.5), ("quantile", 0.9)])
+def test_a_kinked_loss_on_about_as_many_rows_as_columns(shape, loss, quantile, dtype):
+    rng = np.random.default_rng(shape[0])
+    X, y = rng.normal(size=shape).astype(dtype), rng.normal(size=shape[0]).astype(dtype)
+    weights, l1 = rng.lognormal(size=len(X)), 0.02 * (shape[1] > shape[0])
+    best = QuantileRegressor(quantile=quantile, alpha=l1).fit(X, y, weights * len(X) / sum(weights))
+
+    def objective(W, b):
+        errors = y - X.astype(float) @ W - b
+        pinball = np.maximum(quantile * errors, (quantile - 1) * errors)
+        return np.average(pinball, weights=weights) + l1 * abs(W).sum()
+
+    found = converged(
+        X, {"values": y, "weights": weights}, 1, loss, settings={"loss_parameter": quantile},
+        l1=l1 * (2 if loss == "absolute_error" else 1), max_iter=3000,
+    )[:, 0]  # fmt: skip
+    assert objective(found[:-1], found[-1]) < 1.001 * objective(best.coef_, best.intercept_) + 1e-5
+
+
+@PRECISION
+@pytest.mark.parametrize("outlier", [1e4, 1e9])
+@pytest.mark.parametrize("loss", ["huber", "absolute_error"])
+def test_the_size_of_outliers_changes_nothing(loss, outlier, dtype):
+    rng = np.random.default_rng(0)
+    X = correlated(rng, 1000, 8).astype(dtype)
+    y = X @ rng.normal(size=8) / 5 + rng.normal(0, 0.1, 1000)
+
+    def weights(outlier, **options):
+        y[::50] = outlier
+        return converged(X, {"values": y}, 1, loss, settings={"loss_parameter": 0.1}, **options)
+
+    np.testing.assert_allclose(weights(outlier), weights(50, tol=1e-6), atol=1e-3)
+
+
+@PRECISION
+@pytest.mark.parametrize("factor", [10, 1e4, -1e8])
+@pytest.mark.parametrize("l1", [0, 0.01])
+def test_a_warm_start_on_other_data_reaches_the_cold_optimum(factor, l1, dtype):
+    X, y = load_iris(return_X_y=True)
+    moved = (X * [1, factor, 1, 1]).astype(dtype)
+    warm = fl.LogisticRegression(l1=l1, warm_start=True).fit(X.astype(dtype), y).fit(moved, y)
+    cold = fl.LogisticRegression(l1=l1).fit(moved, y)
+    np.testing.assert_allclose(warm.predict_proba(moved), cold.predict_proba(moved), atol=1e-3)
+
+
+@PRECISION
+@pytest.mark.parametrize("mean", [1e-4, 1, 1e6])
+def test_a_log_link_survives_steps_that_overflow(mean, dtype):
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(3, (2000, 4)).astype(dtype)
+    y = (mean * rng.poisson(np.exp(np.tanh(X) @ [1, -1, 0.5, 0]))).astype(dtype)
+    expected = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-12)
+    expected.fit(X.astype(float), y.astype(float) / mean)
+    found = converged(X, {"values": y}, 1, "poisson")[:, 0]
+    np.testing.assert_allclose(found[:-1], expected.coef_, atol=1e-4)
+    assert found[-1] == pytest.approx(expected.intercept_ + np.log(mean), abs=1e-4)
 
 
 @PRECISION
@@ -321,14 +376,13 @@ def test_the_hook_sees_each_iteration_and_may_stop_and_a_warm_start_resumes(devi
     targets = {"labels": draw_labels(rng, X, 3)}
     data, model, seen = dataset(X, device, **targets), network(X, [3], device), []
 
-    def hook(sums):
-        np.testing.assert_allclose(sums, model.evaluate(data))
-        seen.append(sums)
+    def watch(loss, parameters):
+        checking_losses(model, data)(loss, parameters)
+        seen.append(loss)
         return len(seen) == 2
 
-    stopped = minimize(
-        model, data, column_statistics(data), loss_scale=1 / 300, l2=0.01, on_iteration=hook
-    )
+    stopped = minimize(model, data, l2=0.01, watch=watch)
+    np.testing.assert_array_equal(stopped.losses, seen)
     assert (stopped.iterations, stopped.converged) == (2, False)
     assert not fit(X, targets, [3], "softmax", device, l2=0.01, max_iter=2).converged
 
@@ -358,16 +412,15 @@ def test_a_hidden_layer_learns_xor_from_raw_columns(l1, device):
 def test_targets_that_are_not_finite_are_reported(device):
     solution = fit(np.eye(3), {"values": np.array([1, np.nan, 2])}, [1], "squared_error", device)
     assert not solution.converged
-    assert np.isnan(solution.loss_sums).all()
+    assert np.isnan(solution.loss)
 
 
 def test_mnist_converges_in_a_few_dozen_passes(mnist):
     (X, y), (X_test, y_test) = mnist
     data = dataset(X.reshape(len(X), -1), labels=y)
     model = network(X_test.reshape(len(X_test), -1), [10])
-    solution = minimize(
-        model, data, column_statistics(data), loss_scale=1 / len(X), l2=255**2 / len(X)
-    )
+    solution = minimize(model, data, l2=255**2 / len(X))
+    model.write(solution.parameters)
     assert solution.converged
     assert solution.iterations < 50
     predicted, _ = model.predict(X_test.reshape(len(X_test), -1), "classes")

@@ -1,28 +1,30 @@
 """The closed form against SciPy's SVD and scikit-learn's ridge."""
 
+import signal
+import threading
+import time
+
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse
 from sklearn.linear_model import Ridge
 
-from fastlin._solve import column_statistics, least_squares
-from native_problem import dataset, network
+import fastlin as fl
+from fastlin._fitted.predictor import Scaling
+from fastlin._solve import lapack
+from native_problem import least_squares, sparse_rows
 
 STORAGE = pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
 
 
 def solve(X, Y, device="cpu", *, alpha=0.0, weights=None, bias=True, targets=None):
     """Weights, intercepts and each target's weighted sum of squared errors."""
-    data = dataset(X, device, values=Y, weights=weights)
-    model = network(X, [Y.shape[1]], device, loss="squared_error", bias=bias)
-    solution = least_squares(
-        model, data, column_statistics(data), loss_scale=0.5, l2=alpha, targets=targets
+    parameters, losses = least_squares(
+        X, Y, device, weights=weights, targets=targets, bias=bias, ridge=alpha
     )
-    assert solution.converged
-    np.testing.assert_array_equal(model.read(), solution.parameters.astype(X.dtype))
-    W, b = np.split(solution.parameters.reshape(-1, Y.shape[1]), [X.shape[1]])
-    return W, b.sum(0), solution.loss_sums
+    W, b = np.split(parameters.reshape(-1, Y.shape[1]), [X.shape[1]])
+    return W, b.sum(0), losses
 
 
 def least_norm(X, Y, cond=1e-10):
@@ -142,7 +144,7 @@ def test_targets_are_scaled_as_they_are_read(rows, store, device):
     rng = np.random.default_rng(0)
     X, Y = rng.normal(size=(rows, 6)), rng.normal([1e9, -5], [1, 1e-3], (rows, 2))
     shift, scale = np.array([1e9, -5]), np.array([2, 1e3])
-    W = solve(store(X), Y, device, targets=(shift, scale))[0]
+    W = solve(store(X), Y, device, targets=Scaling(shift, scale))[0]
     np.testing.assert_allclose(W, least_norm(X, (Y - shift) * scale), atol=1e-11)
 
 
@@ -170,3 +172,31 @@ def test_a_float32_gram_matrix_costs_no_digits(kind, alpha, device):
     expected = scipy.linalg.lstsq(A / norms.T, B, cond=1e-10)[0]
     np.testing.assert_allclose(W * norms, expected, atol=1e-8 * abs(expected).max())
     np.testing.assert_allclose(losses, weights @ (exact @ W + b - Y) ** 2, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "solver"),
+    [((60, 400), None), ((900, 300), None), ((60, 400), fl.LBFGS(tol=1e-6)), ((80, 6000), None)],
+)
+def test_sparse_rows_get_the_least_norm_as_dense_ones_do(shape, solver):
+    rng = np.random.default_rng(0)
+    X = sparse_rows(rng, *shape, 30 / shape[1]).toarray() * rng.uniform(0.3, 3, shape[1])
+    X[:, 0], y = 3 * X[:, 1], rng.normal(size=len(X))
+    model = fl.LinearRegression(standardize=False, solver=solver)
+    model.fit(scipy.sparse.csr_array(X), y)
+    np.testing.assert_allclose(model.coef_, least_norm(X, y), atol=1e-4)
+
+
+def test_ctrl_c_does_not_wait_for_lapack(monkeypatch):
+    released = threading.Event()
+
+    def factorise(matrix):
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert threading.current_thread() is not threading.main_thread()
+        released.wait(30)
+
+    monkeypatch.setattr(lapack, "_LARGE", 0)
+    with pytest.raises(KeyboardInterrupt):
+        lapack._factorise(factorise, np.eye(2))
+    released.set()

@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fastlin._solve import column_statistics, curvature
+from fastlin import _core
+from fastlin._inputs.statistics import column_statistics
 from native_problem import dataset, network, sparse_rows
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("threads")]
+
+
+def spectrum(model, data):
+    return _core.Objective(model, data, column_statistics(data).table).spectrum()
+
 
 LAYOUTS = {
     "rows": np.ascontiguousarray,
@@ -83,19 +89,6 @@ def test_merging_parts_gives_the_whole():
     assert_summarises(empty.merge(first).merge(empty).merge(rest), X, np.ones(100), 1e-9)
 
 
-@pytest.mark.parametrize("layout", ["rows", "sparse"])
-def test_the_scale_is_the_deviation_unless_most_rows_sit_at_the_extremes(layout):
-    half = np.array([0, 0, 0, 1, 2, 3, 4, 8.0])
-    X = np.column_stack([half, [0, 0, 0, 0, 2, 3, 4, 8], np.full(8, -4), np.zeros(8)])
-    statistics = column_statistics(dataset(LAYOUTS[layout](X), weights=np.full(8, 0.1)))
-    np.testing.assert_allclose(
-        statistics.standardizer(), [X.mean(0), [1 / half.std(), 1 / 8, 0, 0]]
-    )
-    np.testing.assert_allclose(
-        statistics.standardizer(center=False), [[0] * 4, [1 / half.std(), 1 / 8, 1 / 4, 0]]
-    )
-
-
 @pytest.mark.parametrize("rows", [300, 30_000])
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.no_stand_in
@@ -108,7 +101,7 @@ def test_curvature(rows, sparse, device):
     Z *= np.sqrt(weights / weights.mean())[:, None]
 
     data = dataset(scipy.sparse.csr_array(X) if sparse else X, device, weights=weights)
-    top, longest = curvature(network(X, [1], device, shift=shift, scale=scale), data)
+    top, longest = spectrum(network(X, [1], device, shift=shift, scale=scale), data)
     norms = np.square(Z).sum(1)
     assert top == pytest.approx(np.linalg.eigvalsh(Z.T @ Z / rows)[-1], rel=0.05)
     assert np.quantile(norms, 0.999) <= longest <= 1.05 * norms.max()

@@ -7,7 +7,6 @@ import numpy as np
 
 from .._fitted.predictor import Scaling
 from .._fitted.state import Fitted
-from .._solve import Ranks, curvature
 from ..solvers import LBFGS, SGD, Adam, Exact, Solver, Stochastic
 from .arguments import Arguments
 from .problem import Problem
@@ -35,7 +34,9 @@ def default_solver(
         return settings.solver or Adam()
     columns, closed = architecture.widths[0], architecture.least_squares and not settings.l1
     if not incremental:
-        most = _MOST_EXACT_SPARSE_COLUMNS if arguments.schema.sparse else _MOST_EXACT_COLUMNS
+        # Without a penalty only the closed form finds the least norm among dependent columns.
+        unique = arguments.schema.sparse and not isinstance(settings.l2, str) and settings.l2 > 0
+        most = _MOST_EXACT_SPARSE_COLUMNS if unique else _MOST_EXACT_COLUMNS
         return Exact() if closed and columns <= most else LBFGS()
     has_every_row = continued is None or continued.seen.products is not None
     if closed and has_every_row and columns <= _MOST_EXACT_STREAMED_COLUMNS:
@@ -107,9 +108,7 @@ class Tuner:
     def _sharpness(self) -> tuple[float, float]:
         """The curvature of a typical batch's loss, and that which a step has to withstand."""
         problem, architecture = self._problem, self._problem.architecture
-        top, longest = curvature(
-            problem.network(), problem.data, columns=problem.columns, ranks=Ranks.of(problem.ranks)
-        )
+        top, longest = problem.objective().spectrum(problem.columns)
         loss = architecture.criterion
         factor = loss.curvature * problem.output_scale
         if loss.is_cross_entropy:

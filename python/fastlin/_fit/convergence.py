@@ -4,6 +4,8 @@ The proof is a much better set of weights, so there are no false alarms. A few p
 L-BFGS iterations look for one, on few enough rows to cost little beside the fit.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
@@ -11,7 +13,7 @@ from .. import _core
 from .._inputs.arrays import Array
 from .._inputs.statistics import column_statistics
 from .._settings import is_auto
-from .._solve import Ranks, minimize, sample_rows
+from ..solvers import LBFGS
 from .problem import Problem
 from .progress import warn
 from .schedule import Member
@@ -39,38 +41,28 @@ def warn_if_unconverged(problem: Problem, member: Member, parameters: Array, epo
 
 def _provably_unconverged(problem: Problem, member: Member, parameters: Array, epochs: int) -> bool:
     ranks, network, (solver, l2, l1) = problem.ranks, problem.network(), member
-    data, statistics = problem.data, problem.statistics
+    sample = problem
     if (share := epochs * _ROWS_PER_EPOCH) < 0.5:
-        if (rows := sample_rows(problem.training.rows, share)[0]) is not None:
-            data = problem.dataset(problem.training.part(rows).for_device(problem.device))
-        statistics = column_statistics(data, ranks=ranks)
-    assert statistics
-    if not statistics.weight:
+        rows = _core.sample_rows(problem.training.rows, share)
+        sample = problem.restricted(problem.training.part(rows))
+        sample = replace(sample, statistics=column_statistics(sample.data, ranks=ranks))
+    if not sample.weight:
         return False
 
-    def objective(at: Array, data: _core.Dataset, weight: float) -> float:
+    def objective(at: Array, on: Problem) -> float:
         network.write(at)
         [(weights, _)] = problem.architecture.split(at.astype(np.float64))
-        loss = ranks.sum(network.evaluate(data)).sum() * problem.output_scale / weight
+        loss = ranks.sum(network.evaluate(on.data)).sum() * on.output_scale / on.weight
         return float(loss + l2 / 2 * np.square(weights).sum() + l1 * abs(weights).sum())
 
-    untrained = objective(np.zeros_like(parameters), data, statistics.weight)
-    final = objective(parameters, data, statistics.weight)
-    better = minimize(
-        network,
-        data,
-        statistics,
-        loss_scale=problem.output_scale / statistics.weight,
-        l2=l2,
-        l1=l1,
-        max_iter=_ITERATIONS,
-        ranks=Ranks.of(ranks),
-    ).parameters
+    untrained, final = objective(np.zeros_like(parameters), sample), objective(parameters, sample)
+    better, *_ = sample.objective(l1=l1, l2=l2).minimize(
+        parameters, max_iter=_ITERATIONS, tol=LBFGS.tol
+    )
     untuned = is_auto(solver.lr) and problem.architecture.bias
     of_untrained = _OF_UNTRAINED_IF_UNTUNED if untuned else _OF_UNTRAINED
     much = max(_OF_FINAL * final, of_untrained * untrained)
-    if not final - objective(better, data, statistics.weight) > much:
+    if not final - objective(better, sample) > much:
         return False
     # The search may only have fitted its sample.
-    whole = problem.data, problem.weight
-    return objective(parameters, *whole) - objective(better, *whole) > much
+    return objective(parameters, problem) - objective(better, problem) > much

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from .. import _core
 from .._fitted.predictor import Architecture, Predictor, Scaling
 from .._fitted.state import Fitted, History, Progress, Seen
@@ -70,8 +72,24 @@ class Problem:
 
     def mean_loss(self, sums: Floats, weight: float) -> float:
         """The loss in raw units, from `Network.evaluate`'s sums over rows of that total weight."""
+        return float((sums * self.mean_loss_weights(weight)).sum())
+
+    def mean_loss_weights(self, weight: float) -> Floats:
+        """The factor on each of those sums, or one for all."""
         units = self.term_weights
-        return float((sums if units is None else sums * units).sum()) * self.output_scale / weight
+        return (np.ones(1) if units is None else units) * (self.output_scale / weight)
+
+    def objective(self, *, l1: float = 0.0, l2: float = 0.0) -> _core.Objective:
+        assert self.statistics
+        return _core.Objective(
+            self.network(),
+            self.data,
+            self.statistics.table,
+            loss_scale=self.output_scale / self.weight,
+            l1=l1,
+            l2=l2,
+            ranks=self.ranks,
+        )
 
     def dataset(self, examples: Examples) -> _core.Dataset:
         return dataset(examples, self.architecture, self.device, self.target_units)

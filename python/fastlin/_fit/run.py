@@ -97,7 +97,7 @@ class Run:
         if (units := problem.term_weights) is not None:
             options.update(term_weights=units.tolist() * len(members))
         if ranks.size > 1:
-            options.update(shard_rows=problem.shard_rows, rank=ranks.rank, all_reduce=ranks.sum)
+            options.update(shard_rows=problem.shard_rows, ranks=ranks)
         if (features := problem.training.features).on_disk:
             run = _DISK_RUN_BYTES // (features.matrix.shape[1] * features.matrix.itemsize)
             options.update(shuffle_block=min(max(1, run), _DISK_RUN_ROWS))

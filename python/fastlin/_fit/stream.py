@@ -40,8 +40,7 @@ def _products(problem: Problem) -> Floats:
     wide = problem.architecture._replace(float64=True)
     data = dataset(training, wide, problem.device, TargetUnits())
     design = _core.Design(data, means, np.ones_like(means), float64=True, ones=False, targets=True)
-    products = np.empty((wide.widths[0], len(means)))
-    design.gram(products, None, training.weights)
+    products, _ = design.gram()
     if problem.previous:
         before = problem.previous.seen
         assert before.products is not None

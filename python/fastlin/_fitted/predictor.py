@@ -143,12 +143,8 @@ class Predictor:
         parameters = self.parameters.astype(self.parameters.dtype if stay else np.float64)
         layers, widths = self.architecture.split(parameters), self.architecture.widths
         if features is not self.features:
-            old, new = (s or Scaling.identity(widths[0]) for s in (self.features, features))
-            weights, intercepts = layers[0]
-            if intercepts is not None:
-                intercepts += np.einsum("i,io->o", (new.shift - old.shift) * old.scale, weights)
-            ratio = np.divide(old.scale, new.scale, out=np.zeros(widths[0]), where=new.scale != 0)
-            weights *= ratio[:, None]
+            first = parameters[: (widths[0] + self.architecture.bias) * widths[1]]
+            _core.change_units(first.reshape(-1, widths[1]), widths[0], self.features, features)
         if targets is not self.targets:
             old, new = (s or Scaling.identity(widths[-1]) for s in (self.targets, targets))
             weights, intercepts = layers[-1]

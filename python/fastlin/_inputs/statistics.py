@@ -64,23 +64,6 @@ class ColumnStatistics:
         """Return the statistics of both sets of rows together."""
         return ColumnStatistics(_core.merge_statistics(self.table, other.table))
 
-    def standardizer(self, *, center: bool = True) -> tuple[Floats, Floats]:
-        """Return the `shift` and `scale` that standardise a row as ``(x - shift) * scale``.
-
-        The scale is one over the standard deviation, or over the range where more than half the
-        weight sits at the column's extremes, and 0 for a constant column. Without `center` the
-        shift is 0, and a constant column, which can then act as an intercept, is scaled to ±1.
-        """
-        _, mean, _, least, greatest, at_least, at_greatest = self.table
-        deviation, spread = np.sqrt(self.variance), greatest - least
-        # The margin keeps the rounding of weights from deciding a tie.
-        smooth = (at_least + at_greatest <= 0.5000001 * self.weight) & (deviation > 0)
-        spread = np.where(smooth, deviation, spread)
-        if not center:
-            spread = np.where(self.constant, abs(greatest), spread)
-        spread[spread == 0] = np.inf
-        return (mean.copy() if center else np.zeros_like(mean)), 1 / spread
-
 
 def column_statistics(data: _core.Dataset, *, ranks: Ranks | None = None) -> ColumnStatistics:
     """Summarise the columns of `data` in one pass, counting the zeros that sparse rows omit."""

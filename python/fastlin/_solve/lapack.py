@@ -6,14 +6,15 @@ that the other needs, and a millisecond's work takes a hundred. Products go to `
 
 import os
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import cache, partial
-from threading import Lock
+from threading import Lock, Thread
 from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from .ranks import Floats
+from .._inputs.arrays import Floats
 
 _LARGE = 1e9  # long side × short side², beside which that delay is small
 
@@ -24,9 +25,23 @@ os.register_at_fork(
 )
 
 
+def _interruptibly(work: Callable[[], Any]) -> Any:
+    """LAPACK never looks for Ctrl-C, so it gets a thread that can be left to finish alone."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return outcome.result()
+
+
 def _factorise(method: Callable[..., Any], matrix: Floats, *more: Any, **options: Any) -> Any:
     if matrix.size * min(matrix.shape) > _LARGE:
-        return method(matrix, *more, **options)
+        return _interruptibly(partial(method, matrix, *more, **options))
     with _lock, _controller().limit(limits=1, user_api="blas"):
         return method(matrix, *more, **options)
 

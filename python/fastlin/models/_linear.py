@@ -32,7 +32,7 @@ class LinearRegression(Linear, Regressor):
     __doc__ = f"""Linear regression of one or many targets: least squares, ridge, lasso or robust.
 
     By default it is solved in closed form for squared error without `l1` on up to 4096 columns (256
-    if X is sparse), and by `LBFGS` otherwise.
+    for sparse X with an `l2`), and by `LBFGS` otherwise.
 
     Parameters
     ----------
