@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--chart", type=Path, metavar="FILE", help="draw the training suite (.svg or .png)")
     add("--seed", type=int, default=0, help="draw: which random shapes")
     add("--cases", type=int, default=60, help="draw: how many (default 60)")
-    add("--work", type=float, default=0.15, help="draw: rough cap on a peer's call, in seconds")
+    add("--work", type=float, default=0.5, help="draw: rough cap on a peer's call, in seconds")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - {*SUITES, "all"}:
         parser.error(f"no suite {min(unknown)!r}: choose from {', '.join(SUITES)} and all")

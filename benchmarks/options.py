@@ -14,7 +14,7 @@ class Options:
     without: tuple[str, ...] = ()
     seed: int = 0
     cases: int = 60
-    work: float = 0.15
+    work: float = 0.5
 
     @property
     def on_gpu(self) -> bool:

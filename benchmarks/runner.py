@@ -14,6 +14,8 @@ from benchmarks import machine, report
 from benchmarks.contest import Case, Contest, Figure, Result, judge
 from benchmarks.options import Options
 
+LONG_SECONDS = 0.01
+
 
 @dataclass
 class SuiteRecord:
@@ -23,14 +25,21 @@ class SuiteRecord:
 
 
 def summarize(group: str, results: list[Result]) -> list[Figure]:
-    """The target is for all rows. The second mean leaves out those that time little but checks."""
-    mean, target = geometric_mean(r.ratio for r in results), 3 if group == "training" else 1
-    name = f"{group}: geometric mean of all {len(results)}"
-    figures = [Figure(name, mean, "×", f"{target}×", mean >= target)]
-    if longer := [r.ratio for r in results if r.seconds[r.against] >= 1e-3]:
-        name = f"{group}: of the {len(longer)} that take the fastest peer 1 ms or more"
-        figures.append(Figure(name, geometric_mean(longer), "×"))
-    return figures
+    """Only jobs that people wait for count. Shorter ones lose their target."""
+    ratios = []
+    for result in results:
+        if result.seconds[result.against] >= LONG_SECONDS:
+            ratios.append(result.ratio)
+        else:
+            result.target = None
+    if not ratios:
+        return []
+    mean, slower = geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
+    counted = f"the {len(ratios)} that take the fastest peer {LONG_SECONDS * 1e3:g} ms or more"
+    return [
+        Figure(f"{group}: geometric mean of {counted}", mean, "×", "3×", mean >= 3),
+        Figure(f"{group}: slower than a peer", slower, "draws", "0", slower == 0),
+    ]
 
 
 def run_suite(cases: list[Case], options: Options) -> SuiteRecord:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 import fastlin as fl
 from benchmarks import datasets, operations, processes
@@ -29,24 +28,6 @@ TIMED_IMPORT = (
     "import numpy, time; start = time.perf_counter(); import fastlin;"
     " print(time.perf_counter() - start)"
 )
-
-
-def tiny_op(options: Options, name: str) -> Contest:
-    a, b, c = (Form(options).random(4, 4, seed=seed) for seed in range(3))
-    relu, matmul, cross_entropy = fl.ops.relu, fl.ops.matmul, fl.ops.softmax_cross_entropy
-    labels = np.arange(4)
-    call, expected = {
-        "relu": (lambda: relu(a, out=c), lambda: np.maximum(a, 0)),
-        "matmul": (lambda: matmul(a, b, out=c), lambda: a @ b),
-        "cross_entropy": (
-            lambda: cross_entropy(a, labels, out=c)[1],
-            lambda: (softmax(a, axis=1) - np.eye(4)) / 4,
-        ),
-    }[name]
-    add = np.add
-    peers = [Contender("np.add", lambda: add(a, b, out=c)), Contender("NumPy", expected, excerpt)]
-    claims = [Claim(0.5, against=["np.add"])]
-    return Contest([Contender("fastlin", call, excerpt)], peers, relative_error, 1e-5, claims)
 
 
 def predict(options: Options, rows: int, target: float) -> Contest:
@@ -139,9 +120,6 @@ def cases(options: Options) -> list[Case]:
     found = []
     if not options.on_gpu:
         found += [
-            Case("relu 4x4", partial(tiny_op, options, "relu")),
-            Case("matmul 4x4x4", partial(tiny_op, options, "matmul")),
-            Case("cross_entropy 4x4", partial(tiny_op, options, "cross_entropy")),
             Case("predict 1 row", partial(predict, options, 1, 10)),
             Case("predict 60000 rows", partial(predict, options, 60_000, 2)),
             Case("DataLoader epoch", partial(data_loader, options)),

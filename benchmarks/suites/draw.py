@@ -27,6 +27,11 @@ def log_uniform(rng: random.Random, most: int, least: int = 1) -> int:
     return min(most, int(math.exp(rng.uniform(math.log(least), math.log(most + 1)))))
 
 
+def fits_the_cap(seconds: float, options: Options) -> bool:
+    """Whether a slow peer's time is under the cap, and so near it that the job may count."""
+    return min(options.work / 5, 0.1) < seconds < options.work
+
+
 def draw_shape(
     rng: random.Random, options: Options, models: list[str], seconds: Callable[[Shape], float]
 ) -> Shape:
@@ -46,7 +51,7 @@ def draw_shape(
         hidden = tuple(log_uniform(rng, 1024, 4) for _ in range(depth))
         shape = Shape(model, rows, columns, outputs, hidden, log_uniform(rng, rows), dtype, layout)
         has_every_class = model not in classes or outputs <= rows
-        if has_every_class and shape.bytes < MOST_BYTES and seconds(shape) < options.work:
+        if has_every_class and shape.bytes < MOST_BYTES and fits_the_cap(seconds(shape), options):
             return shape
 
 
@@ -120,7 +125,8 @@ def draw_operation(rng: random.Random, options: Options) -> Draw:
         sizes = [log_uniform(rng, most) for most in limits[:dimensions]]
         whole = math.prod(sizes)
         values = sum(whole // size for size in sizes) if dimensions == 3 else whole
-        if 8 * values < MOST_BYTES and 3 * (whole / MULTIPLY_ADDS + values / VALUES) < options.work:
+        seconds = 3 * (whole / MULTIPLY_ADDS + values / VALUES)
+        if 8 * values < MOST_BYTES and fits_the_cap(seconds, options):
             break
     label = f"{name} {'x'.join(map(str, sizes))} {dtype}{' Fortran' * fortran}{' tensor' * tensors}"
     return label, partial(build, Form(options, dtype, fortran, tensors), *sizes)

@@ -105,6 +105,7 @@ Array Array::empty(DType dtype, Shape shape) const {
 }
 
 py::object Array::result() const {
+  if (becomes_scalar_) return object_[py::tuple()];
   if (!awaits_export_) return object_;
   wait_if_unordered(*open_device(place_));
   return library_->adapter.attr("adopt")(object_, capsule_, place_.device);

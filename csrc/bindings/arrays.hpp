@@ -90,7 +90,7 @@ class Array {
   void* data_ = nullptr;
   DType dtype_ = DType::float32;
   Place place_;
-  bool writable_ = true, awaits_export_ = false;
+  bool writable_ = true, awaits_export_ = false, becomes_scalar_ = false;
   int ndim_ = 0;
   Index shape_[kMaxDimensions], strides_[kMaxDimensions];
 };

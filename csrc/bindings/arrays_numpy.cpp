@@ -1,5 +1,3 @@
-// NumPy arrays are read straight from their structs: the buffer protocol would cost as much as all
-// the rest of a tiny call.
 #include <pybind11/numpy.h>
 
 #include <bit>
@@ -11,8 +9,6 @@
 
 namespace fastlin::bindings {
 namespace {
-
-using Api = py::detail::npy_api;
 
 constexpr int kFirstUserType = 256;  // NPY_USERDEF: such as those of ml_dtypes
 
@@ -45,51 +41,29 @@ py::handle descriptor(DType dtype) {
 }  // namespace
 
 Array::Defect Array::borrow_numpy() {
-  const auto* array = py::detail::array_proxy(object_.ptr());
-  const auto type = py::reinterpret_borrow<py::dtype>(array->descr);
-  const std::optional<DType> dtype = dtype_of(type);
+  const auto array = py::reinterpret_borrow<py::array>(object_);
+  const std::optional<DType> dtype = dtype_of(array.dtype());
   if (!dtype) return Defect::type;
   constexpr char kSwapped = std::endian::native == std::endian::little ? '>' : '<';
-  if (type.byteorder() == kSwapped || !(array->flags & Api::NPY_ARRAY_ALIGNED_)) {
-    return Defect::encoding;
-  }
-  data_ = array->data;
+  const bool is_aligned = array.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_;
+  if (array.dtype().byteorder() == kSwapped || !is_aligned) return Defect::encoding;
+  data_ = const_cast<void*>(array.data());
   dtype_ = *dtype;
-  writable_ = array->flags & Api::NPY_ARRAY_WRITEABLE_;
-  set_shape(array->nd, reinterpret_cast<const Index*>(array->dimensions));
-  const int shift = std::countr_zero(static_cast<unsigned>(size_of(dtype_)));
-  for (int i = 0; i < ndim_; ++i) strides_[i] = array->strides[i] >> shift;
+  writable_ = array.writeable();
+  set_shape(int(array.ndim()), reinterpret_cast<const Index*>(array.shape()));
+  for (int i = 0; i < ndim_; ++i) strides_[i] = array.strides()[i] / size_of(dtype_);
   return Defect::none;
 }
 
 Array Array::empty_numpy(DType dtype, Shape shape) const {
-  const Api& api = Api::get();
-  const py::handle type = descriptor(dtype);
-  Array array("the result");
+  const auto type = py::reinterpret_borrow<py::dtype>(descriptor(dtype));
   double bytes = size_of(dtype);
   for (const Index length : shape) bytes *= double(length);
-  if (const auto memory = large_result(bytes)) {
-    array.borrow(
-        py::array(py::reinterpret_borrow<py::dtype>(type), shape, memory->get_pointer(), *memory));
-    return array;
-  }
-  double zero = 0;
-  PyObject* made =
-      shape.empty()
-          ? api.PyArray_Scalar_(&zero, type.ptr(), nullptr)
-          : api.PyArray_NewFromDescr_(
-                api.PyArray_Type_, type.inc_ref().ptr(), static_cast<int>(shape.size()),
-                reinterpret_cast<const Py_intptr_t*>(shape.data()), nullptr, nullptr, 0, nullptr);
-  if (!made) throw py::error_already_set();
-  if (shape.empty()) {
-    // A scalar's value follows its object header (PyArrayScalar_VAL), and nobody has seen it yet.
-    array.library_ = library_;
-    array.object_ = py::reinterpret_steal<py::object>(made);
-    array.data_ = made + 1;
-    array.dtype_ = dtype;
-  } else {
-    array.borrow(py::reinterpret_steal<py::object>(made));
-  }
+  const auto memory = large_result(bytes);
+  Array array("the result");
+  array.borrow(memory ? py::array(type, shape, memory->get_pointer(), *memory)
+                      : py::array(type, shape));
+  array.becomes_scalar_ = shape.empty();
   return array;
 }
 

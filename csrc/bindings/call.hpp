@@ -2,7 +2,6 @@
 #pragma once
 
 #include <forward_list>
-#include <memory_resource>
 #include <vector>
 
 #include "bindings/arrays.hpp"
@@ -33,10 +32,7 @@ class Call {
  private:
   const Array& join(Array&& array);
 
-  // Spares a tiny call the heap.
-  alignas(Array) std::byte stack_[8 * sizeof(Array)];
-  std::pmr::monotonic_buffer_resource memory_{stack_, sizeof(stack_)};
-  std::pmr::forward_list<Array> arrays_{&memory_};
+  std::forward_list<Array> arrays_;
   std::vector<const Array*> written_tensors_;  // PyTorch's, whose autograd must be told
   std::vector<std::pair<const Array*, const Array*>> write_backs_;
 };

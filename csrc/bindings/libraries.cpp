@@ -34,17 +34,13 @@ Library describe(py::handle type) {
 const Library& Library::of(py::handle object) {
   // Guarded by the GIL. Types are kept alive, so that no other can take one's address.
   static auto& libraries = *new std::unordered_map<PyObject*, Library>;
-  static const std::pair<PyObject* const, Library>* last = nullptr;
-
   const py::handle type = py::type::handle_of(object);
-  if (last && last->first == type.ptr()) return last->second;
   auto found = libraries.find(type.ptr());
   if (found == libraries.end()) {
     Library library = describe(type);
     found = libraries.emplace(type.inc_ref().ptr(), std::move(library)).first;
   }
-  last = &*found;
-  return last->second;
+  return found->second;
 }
 
 }  // namespace fastlin::bindings

@@ -1,5 +1,4 @@
-// The array libraries. What differs between them, and is not on the path of a tiny call, is in
-// fastlin/_interop.py.
+// The array libraries. Most of what differs between them is in fastlin/_interop.py.
 #pragma once
 
 #include <pybind11/pybind11.h>

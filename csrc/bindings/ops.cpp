@@ -4,8 +4,7 @@
 #include <array>
 
 #include "bindings/call.hpp"
-#include "bindings/fast_function.hpp"
-#include "bindings/shortcut.hpp"
+#include "bindings/settings.hpp"
 #include "ops/checked.hpp"
 
 namespace fastlin::bindings {
@@ -355,23 +354,26 @@ object adam_update(handle param, handle grad, handle exp_avg, handle exp_avg_sq,
 }  // namespace
 
 void bind_ops(py::module_& module) {
-  static PyMethodDef functions[] = {
-      fast_function<matmul>("matmul"),
-      fast_function<linear>("linear"),
-      fast_function<activate<Activation::relu>>("relu"),
-      fast_function<activate<Activation::sigmoid>>("sigmoid"),
-      fast_function<softmax<false>>("softmax"),
-      fast_function<softmax<true>>("log_softmax"),
-      fast_function<softmax_cross_entropy>("softmax_cross_entropy"),
-      fast_function<linear_cross_entropy>("linear_cross_entropy"),
-      fast_function<pointwise_loss<LossKind::sigmoid_cross_entropy>>("sigmoid_cross_entropy"),
-      fast_function<pointwise_loss<LossKind::squared_error>>("squared_error"),
-      fast_function<pointwise_loss<LossKind::absolute_error>>("absolute_error"),
-      fast_function<sgd_update>("sgd_update"),
-      fast_function<adam_update>("adam_update"),
-      {}};
-  if (PyModule_AddFunctions(module.ptr(), functions) != 0) throw py::error_already_set();
-  module.def("shortcut", shortcut);
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const checked::TypeError& error) {
+      py::set_error(PyExc_TypeError, error.what());
+    }
+  });
+  module.def("matmul", &matmul);
+  module.def("linear", &linear);
+  module.def("relu", &activate<Activation::relu>);
+  module.def("sigmoid", &activate<Activation::sigmoid>);
+  module.def("softmax", &softmax<false>);
+  module.def("log_softmax", &softmax<true>);
+  module.def("softmax_cross_entropy", &softmax_cross_entropy);
+  module.def("linear_cross_entropy", &linear_cross_entropy);
+  module.def("sigmoid_cross_entropy", &pointwise_loss<LossKind::sigmoid_cross_entropy>);
+  module.def("squared_error", &pointwise_loss<LossKind::squared_error>);
+  module.def("absolute_error", &pointwise_loss<LossKind::absolute_error>);
+  module.def("sgd_update", &sgd_update);
+  module.def("adam_update", &adam_update);
 }
 
 }  // namespace fastlin::bindings

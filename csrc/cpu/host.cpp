@@ -24,7 +24,7 @@ class InPlaceFeed final : public Feed {
   Targets targets_;
 };
 
-// Threads share a large buffer's page faults too.
+// Large buffers are split among threads, which also spreads their page faults.
 template <class Body>
 void share_bytes(Index bytes, const Body& body) {
   if (bytes >= 2 << 20) return parallel_for(bytes, 4096, bytes / 64.0, body);

@@ -95,42 +95,29 @@ void Backprop::differentiate(const Batch& batch, double* sums, void* gradient) c
     take_loss(tile, sums, gradient != nullptr);
     if (!gradient) continue;
     backward(tile, [&](Index layer, Matrix delta) {
-      const Matrix block = model_.block(gradient, layer);
-      weight_gradient(tile, layer, {0, block.rows}, delta, block, begin > 0);
+      weight_gradient(tile, layer, delta, model_.block(gradient, layer), begin > 0);
     });
   }
 }
 
 void Backprop::descend(const Batch& batch, double* sums, void* workspace) const {
-  const auto apply = [&](Index layer, Range inputs, Matrix gradient) {
-    take_step(device_, optimizer_, LayerUpdate(model_, optimizer_, layer, inputs, gradient),
-              batch.step);
+  const auto apply = [&](Index layer, Matrix gradient) {
+    take_step(device_, optimizer_,
+              LayerUpdate(model_, optimizer_, layer, {0, gradient.rows}, gradient), batch.step);
   };
   if (batch.rows.count > tile_rows_) {
     differentiate(batch, sums, workspace);
-    for (Index layer = 0; layer < model_.layers; ++layer) {
-      const Matrix block = model_.block(workspace, layer);
-      apply(layer, {0, block.rows}, block);
-    }
+    for (Index layer = 0; layer < model_.layers; ++layer)
+      apply(layer, model_.block(workspace, layer));
     return;
   }
-
-  // A small step is bound by its trips through the weights. So the gradient comes in bands, and
-  // each is applied while it is cached.
-  constexpr Index kBandBytes = 64 << 10, kMostDeltaBytes = 128 << 10, kBandGrain = 48;
+  // Each layer's gradient is applied while it is still cached.
   take_loss(batch, sums, true);
   backward(batch, [&](Index layer, Matrix delta) {
-    const Index rows = model_.widths[layer] + model_.bias;
-    const Index row_bytes = delta.cols * size_of(model_.real);
-    const bool in_bands = inputs_[layer] && delta.rows * row_bytes <= kMostDeltaBytes;
-    const Index bands =
-        in_bands ? max<Index>(rows / max(kBandBytes / row_bytes, kBandGrain), 1) : 1;
-    for (Index i = 0; i < bands; ++i) {
-      const Range band = share(rows, i, bands, kBandGrain);
-      const Matrix gradient = Matrix::packed(workspace, model_.real, band.size(), delta.cols);
-      weight_gradient(batch, layer, band, delta, gradient, false);
-      apply(layer, band, gradient);
-    }
+    const Matrix gradient =
+        Matrix::packed(workspace, model_.real, model_.widths[layer] + model_.bias, delta.cols);
+    weight_gradient(batch, layer, delta, gradient, false);
+    apply(layer, gradient);
   });
 }
 
@@ -216,13 +203,13 @@ void Backprop::backward(const Batch& tile, const Learn& learn) const {
   learn(0, delta(0));
 }
 
-void Backprop::weight_gradient(const Batch& tile, Index layer, Range inputs, Matrix delta,
-                               Matrix result, bool accumulate) const {
+void Backprop::weight_gradient(const Batch& tile, Index layer, Matrix delta, Matrix result,
+                               bool accumulate) const {
   if (!inputs_[layer]) {
     return device_.sparse_backward({features_.sparse, tile.rows, model_.standardizer, result, delta,
                                     Activation::identity, accumulate});
   }
-  device_.matmul({.a = input(layer, delta.rows).col_range(inputs).transposed(),
+  device_.matmul({.a = input(layer, delta.rows).transposed(),
                   .b = delta,
                   .c = result,
                   .accumulate = accumulate,

@@ -56,8 +56,7 @@ class Backprop {
   // The first layer's product, for which the features are gathered a panel at a time.
   void multiply_features(const Batch& tile, const Matmul& whole) const;
   void take_loss(const Batch& tile, double* sums, bool with_gradient) const;
-  // Those rows of a layer's gradient; all of them if its inputs are sparse.
-  void weight_gradient(const Batch& tile, Index layer, Range inputs, Matrix delta, Matrix result,
+  void weight_gradient(const Batch& tile, Index layer, Matrix delta, Matrix result,
                        bool accumulate) const;
   void drop(const Batch& tile, Index layer, Matrix values) const;
 

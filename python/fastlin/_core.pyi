@@ -1,7 +1,7 @@
 """The native extension. Private: it trusts the Python layer to have checked the settings."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,7 @@ def cuda_devices() -> list[str]: ...
 # The single operations. ops.py documents them; unlike the rest, they check every argument.
 
 _Pair: TypeAlias = tuple[Any, Any]
-_Op = TypeVar("_Op", bound=Callable[..., Any])
 
-def shortcut(function: _Op, target: Callable[..., Any], /) -> _Op: ...
 def matmul(a: Any, b: Any, out: Any, /) -> Any: ...
 def linear(x: Any, weight: Any, bias: Any, activation: str | None, out: Any, /) -> Any: ...
 def relu(x: Any, out: Any, /) -> Any: ...

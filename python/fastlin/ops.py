@@ -5,8 +5,8 @@ the kind of array that came first. Inputs never change, except an update's param
 ``out``. float16 and bfloat16 are computed in float32.
 """
 
-from collections.abc import Callable, Collection
-from typing import Any, Literal, TypeAlias, TypeVar
+from collections.abc import Collection
+from typing import Any, Literal, TypeAlias
 
 from fastlin import _core
 
@@ -28,24 +28,13 @@ __all__ = [
 
 Array: TypeAlias = Any
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
-_Op = TypeVar("_Op", bound=Callable[..., Any])
 
 
-def _native(function: _Op) -> _Op:
-    """Skip the frame of a function that only hands its parameters, in order, to its namesake.
-
-    The checks are all native too: in Python, they would take longer than a small operation does.
-    """
-    return _core.shortcut(function, getattr(_core, function.__name__))
-
-
-@_native
 def matmul(a: Array, b: Array, *, out: Array | None = None) -> Array:
     """``a @ b`` for vectors and matrices of one float type. Transposed views are not copied."""
     return _core.matmul(a, b, out)
 
 
-@_native
 def linear(
     x: Array,
     weight: Array,
@@ -67,7 +56,6 @@ def linear(
     return _core.linear(x, weight, bias, activation, out)
 
 
-@_native
 def softmax_cross_entropy(
     logits: Array,
     labels: Array,
@@ -123,7 +111,6 @@ def softmax_cross_entropy(
     )
 
 
-@_native
 def linear_cross_entropy(
     x: Array,
     weight: Array,
@@ -171,7 +158,6 @@ def linear_cross_entropy(
     )
 
 
-@_native
 def sigmoid_cross_entropy(
     outputs: Array, targets: Array, *, reduction: Reduction = "mean", out: Array | None = None
 ) -> tuple[Array, Array]:
@@ -182,7 +168,6 @@ def sigmoid_cross_entropy(
     return _core.sigmoid_cross_entropy(outputs, targets, reduction, out)
 
 
-@_native
 def squared_error(
     outputs: Array, targets: Array, *, reduction: Reduction = "mean", out: Array | None = None
 ) -> tuple[Array, Array]:
@@ -193,7 +178,6 @@ def squared_error(
     return _core.squared_error(outputs, targets, reduction, out)
 
 
-@_native
 def absolute_error(
     outputs: Array, targets: Array, *, reduction: Reduction = "mean", out: Array | None = None
 ) -> tuple[Array, Array]:
@@ -204,31 +188,26 @@ def absolute_error(
     return _core.absolute_error(outputs, targets, reduction, out)
 
 
-@_native
 def softmax(x: Array, *, out: Array | None = None) -> Array:
     """The softmax along the last axis. `out` may be `x`."""
     return _core.softmax(x, out)
 
 
-@_native
 def log_softmax(x: Array, *, out: Array | None = None) -> Array:
     """The logarithm of the softmax along the last axis. `out` may be `x`."""
     return _core.log_softmax(x, out)
 
 
-@_native
 def sigmoid(x: Array, *, out: Array | None = None) -> Array:
     """``1 / (1 + exp(-x))``. `out` may be `x`."""
     return _core.sigmoid(x, out)
 
 
-@_native
 def relu(x: Array, *, out: Array | None = None) -> Array:
     """``maximum(x, 0)``. `out` may be `x`."""
     return _core.relu(x, out)
 
 
-@_native
 def sgd_update(
     param: Array | list[Array],
     grad: Array | list[Array],

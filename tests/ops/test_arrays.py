@@ -238,44 +238,6 @@ def test_a_bad_argument_is_named(message):
         (BAD_VALUES | BAD_TYPES)[message]()
 
 
-def outcome(function, *args, **keywords):
-    try:
-        return repr(function(*args, **keywords))
-    except (TypeError, ValueError) as error:
-        return type(error), str(error)
-
-
-@pytest.mark.parametrize("name", ["linear", "softmax_cross_entropy", "linear_cross_entropy"])
-def test_arguments_bind_as_they_do_in_python(name):
-    op, rng = getattr(ops, name), np.random.default_rng(0)
-    values = {
-        **{
-            "x": X,
-            "logits": X,
-            "weight": W,
-            "bias": W[:, 0],
-            "labels": Y % 3,
-            "activation": "tanh",
-        },
-        **{"reduction": "sum", "label_smoothing": 0.1, "ignore_index": 1, "grad_scale": 2.0},
-        **{"row_scale": X[:, 0], "gradient": False, "wrt": {"x"}},
-    }
-    names, results = [*inspect.signature(op).parameters, "unknown"], 0
-    for _ in range(500):
-        count = rng.integers(5)
-        args = [values.get(each) for each in names[:count]]
-        chosen = [
-            each for i, each in enumerate(names) if rng.random() < (0.1, 0.6)[int(i >= count)]
-        ]
-        # A name that is put together at run time is not interned.
-        spell = str if rng.random() < 0.8 else lambda each: "".join(list(each))
-        keywords = {spell(each): values.get(each) for each in chosen[::-1]}
-        expected = outcome(op.__wrapped__, *args, **keywords)
-        assert outcome(op, *args, **keywords) == expected
-        results += isinstance(expected, str)
-    assert results > 10
-
-
 @pytest.mark.parametrize("name", ops.__all__)
 def test_an_op_passes_for_a_function(name):
     op = getattr(ops, name)

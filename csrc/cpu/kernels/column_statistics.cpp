@@ -212,7 +212,7 @@ class SparseSummaries {
         return;
       }
       const Pair both{value, -value};
-      const auto fresh = Pair{weight, weight} == 0;  // no branch could foresee this
+      const auto fresh = Pair{weight, weight} == 0;  // as a mask: a branch would be mispredicted
       extremes = fresh ? both : extremes;
       pivot = (fresh ? both : Pair{pivot, pivot})[0];
       const double deviation = value - pivot;
@@ -254,8 +254,8 @@ void dense_statistics(const Matrix& x, Selection rows, const Matrix& weights, co
   });
 }
 
-// Unweighted rows in order can be read where they lie, as a matrix of a better shape: each `group`
-// of short rows, or of one contiguous column's values, as one long row.
+// To fill the vectors, unweighted rows in order are read as a wider matrix: a `group` of short
+// rows, or of one contiguous column's values, counts as one long row.
 template <class T>
 void dense_statistics(const ColumnStatistics& op) {
   constexpr Index W = kWidth<T>;

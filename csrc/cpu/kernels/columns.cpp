@@ -35,8 +35,9 @@ FASTLIN_INLINE V zip(const V (&run)[N]) {
       run[A / 2], run[B / 2]);
 }
 
-// A perfect shuffle doubles each value's position, modulo one less than their count. To multiply it
-// by W is to transpose W packed rows, at a cost in proportion to their width.
+// Transposes W packed rows by log2(W) perfect shuffles, at a cost in proportion to their width.
+// Each shuffle moves the value at position p of N to 2p mod (N - 1), and a transpose is W·p mod (N
+// - 1).
 template <class T, int Cols>
 void unpack_rows(const T* from, Index count, Columns<T> to) {
   constexpr int W = kWidth<T>;

@@ -1,4 +1,4 @@
-// Narrow rows would leave most of a vector idle, and spend their time reducing across it. They are
+// Short rows would leave most of a vector idle, and spend their time reducing across it. They are
 // transposed into tiles instead, in which a vector holds one column of several rows.
 #pragma once
 

@@ -1,15 +1,13 @@
 #include "core/dispatch.hpp"
-#include "cpu/kernels/columns.hpp"
 #include "cpu/kernels/copy.hpp"
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/kernels/simd_convert.hpp"
-#include "cpu/scratch.hpp"
 #include "cpu/threads.hpp"
 
 namespace fastlin::cpu::FASTLIN_ISA {
 namespace {
 
-// Turns infinity into NaN, which is what it gives when taken from itself.
+// Turns infinity into NaN, since inf - inf is NaN, and leaves finite values as they are.
 template <class S, class V>
 FASTLIN_INLINE V poisoned(V z) {
   return std::is_integral_v<S> ? z : z + (z - z);
@@ -75,7 +73,7 @@ FASTLIN_INLINE void gather_run(const Gather& op, Index column, const S* source, 
   __builtin_prefetch(later + rows.size() - 1);
   if (i == rows.size()) return;
   const Vec<T> last = poisoned<S>((load_first_as<T>(source + i, rows.size() - i) - shift) * scale);
-  // A lone column is also a set of contiguous rows, which have no padding.
+  // A single column may be a packed matrix, with no padding to store a whole vector into.
   op.to.cols == 1 ? store_first(target + i, last, rows.size() - i) : store(target + i, last);
 }
 
@@ -109,39 +107,8 @@ void gather_down(const Gather op) {
   }
 }
 
-// The same from contiguous rows, which are turned in registers. Those of another type are packed
-// and in order, so that they can be converted as one long row.
-template <class T>
-void gather_turning(const Gather& op) {
-  const Index cols = op.from.cols, height = round_up(ceil_div(2048, cols), kWidth<T>);
-  Scratch scratch;
-  T* const converted = op.from.dtype == kDType<T> ? nullptr : scratch.take<T>(height * cols);
-  for (Index first = 0; first < op.rows.count; first += height) {
-    const Selection rows = op.rows.window(first, height);
-    const Columns<T> turned{op.to.at<T>(first), op.to.col_stride};
-    if (converted) {
-      const void* source = op.from.row_range({rows.first, rows.first}).data;
-      gather_rows<T>({Matrix::packed(source, op.from.dtype, 1, rows.count * cols),
-                      Selection::all(1),
-                      {},
-                      Matrix::packed(converted, kDType<T>, 1, rows.count * cols)});
-      to_columns(Matrix::packed(converted, kDType<T>, rows.count, cols), Selection::all(rows.count),
-                 turned);
-    } else {
-      to_columns(op.from, rows, turned);
-    }
-    const auto [shifts, scales] = op.standardizer;
-    for (Index j = 0; j < cols; ++j) {
-      const T shift = shifts ? static_cast<const T*>(shifts)[j] : 0;
-      const T scale = scales ? static_cast<const T*>(scales)[j] : 1;
-      for (T *at = turned[j], *end = at + rows.count; at < end; at += kWidth<T>)
-        store(at, poisoned<T>((load(at) - shift) * scale));
-    }
-  }
-}
-
-// Down the columns of a small block, which uses each cache line of a column-major array for several
-// rows, and then turned in registers.
+// Gathers a small block column by column, so that each cache line of a column-major array serves
+// several rows, and then transposes it in registers.
 template <class T>
 void gather_strided(const Gather& op) {
   constexpr Index kBlockCols = 32, kBlockRows = 512 / sizeof(T), kStride = kBlockRows + kWidth<T>;
@@ -163,12 +130,6 @@ void gather_strided(const Gather& op) {
 template <class T>
 void gather_columns(const Gather& op) {
   if (op.rows.count == 0 || op.from.cols == 0) return;
-  // A few values are picked from a row sooner than a square of rows is turned.
-  const bool turns =
-      op.from.is_packed() && !op.rows.order
-          ? op.from.cols > 1
-          : op.from.dtype == kDType<T> && op.from.col_stride == 1 && op.from.cols > 3;
-  if (turns) return gather_turning<T>(op);
   with_any(op.from.dtype, [&]<class S>() { gather_down<T, S>(op); });
 }
 template void gather_columns<float>(const Gather&);

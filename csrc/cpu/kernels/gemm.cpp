@@ -244,7 +244,8 @@ void gemm(const Matmul& op) {
   const Index m = op.c.rows, n = op.c.cols, k = op.a.cols;
   const Index depth = even_block(k, kMostDepth, 1);
   const Index width = even_block(n, kBlockBytes / sizeof(T) / depth, kPanelWidth<T>);
-  // A column-major a can be read in place while its lines spread over the cache and few pages.
+  // A column-major a is packed if one block of it spans many pages, and sooner if its stride is an
+  // even number of cache lines, which uses only some of the cache's sets.
   const Index apart = op.a.col_stride * sizeof(T);
   const Index reach = apart % (2 * kCacheLine) == 0 ? kBlockBytes / 4 : 4 * kBlockBytes;
   const bool packs_a = op.a.row_stride == 1 && m > kTileRows && depth * apart > reach;

@@ -12,7 +12,7 @@ namespace fastlin::cpu::FASTLIN_ISA {
 inline constexpr int kTileRows = 6;
 inline constexpr int kTileVectors = kRegisters >= 32 ? 4 : 2;
 
-// A block of b when zeros are skipped. Its vectors are as many sums as keep those units busy.
+// The size of a block of b when zeros are skipped. Eight sums keep both FMA units busy.
 inline constexpr Index kSkippingDepth = 64;
 inline constexpr int kSkippingVectors = 8;
 

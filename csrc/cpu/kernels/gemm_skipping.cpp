@@ -11,7 +11,7 @@ namespace {
 using Word = std::uint64_t;
 static_assert(8 * sizeof(Word) == kSkippingDepth);
 
-// The words of a block of a that has contiguous rows.
+// Sets a bit in each row's word for each of its non-zeros. a has contiguous rows.
 template <class T>
 void mark_along_rows(const Matrix a, Word* words) {
   for (Index i = 0; i < a.rows; ++i) {
@@ -81,7 +81,8 @@ __attribute__((noinline)) void multiply_block(const Matmul& op, const Word* word
 
 template <class T>
 double nonzero_share(const Matrix& a) {
-  // Vectors from all over, at strides that no width's period can match.
+  // Samples follow the low-discrepancy R2 sequence, so that no pattern in the columns, such as an
+  // image's width, can bias them.
   constexpr std::uint64_t kSamples = 64, kDown = 0xc13fa9a9, kAcross = 0x91e10da5;
   const Matrix rows = a.col_stride == 1 ? a : a.transposed();
   const Index width = min<Index>(rows.cols, kWidth<T>);

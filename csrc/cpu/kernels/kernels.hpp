@@ -1,6 +1,6 @@
 // Everything in this folder is compiled once per instruction set, into the namespace FASTLIN_ISA.
 // It must define no symbol outside that namespace, so it uses no standard containers or strings:
-// memory comes from Scratch, and messages from cpu/errors.hpp.
+// memory comes from Scratch.
 #pragma once
 
 #include "cpu/host.hpp"

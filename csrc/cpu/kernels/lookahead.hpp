@@ -45,7 +45,7 @@ class Lookahead {
     end_ = (row + bytes_ + kCacheLine - 1) & -kCacheLine;
   }
 
-  // Idling on an address that is mapped: prefetching null would walk the page tables every time.
+  // With nothing to fetch it stays on a mapped address: null would walk the page tables every time.
   std::uintptr_t at_ = reinterpret_cast<std::uintptr_t>(&kCacheLine), end_ = UINTPTR_MAX;
   Index step_ = 0;
   const void* const* next_ = nullptr;

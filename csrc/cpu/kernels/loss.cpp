@@ -25,7 +25,7 @@ double mean_divisor(const Loss& op) {
     for (Index i = 0; i < labels.rows; ++i) {
       const Index label = label_at(labels, i);
       if (label == op.ignore_index) continue;
-      // A stray label counts for something, so that its NaN is not lost in a divisor of 0.
+      // A label out of range counts as 1, so that a divisor of 0 cannot hide its NaN.
       total += is_class(label, op.outputs.cols) ? static_cast<const T*>(op.class_weight)[label] : 1;
     }
     return total;

@@ -69,18 +69,7 @@ class TileLoss {
     Code* const codes = labels_;
     store(codes + (rows.count - 1) / kWidth<T> * kWidth<T>, Vec<Code>{});
     with_index(labels.dtype, [&]<class I>() FASTLIN_LAMBDA {
-      constexpr int kLanes = min(kWidth<I>, kWidth<Code>);
-      using Labels = typename VectorOf<I, kLanes>::type;
-      const bool by_vectors = !rows.order && labels.row_stride == 1 && I(ignored) == ignored;
-      Index i = 0;
-      for (; by_vectors && i + kLanes <= rows.count; i += kLanes) {
-        const Labels label = load_bytes<Labels>(labels.at<I>(rows.first + i));
-        const Labels code = label < 0 ? I{kStray} : label < I(classes) ? label : I{kStray};
-        const auto converted = __builtin_convertvector(label == I(ignored) ? I{kIgnored} : code,
-                                                       typename VectorOf<Code, kLanes>::type);
-        __builtin_memcpy(codes + i, &converted, sizeof(converted));
-      }
-      for (; i < rows.count; ++i) {
+      for (Index i = 0; i < rows.count; ++i) {
         const Index label = *labels.at<I>(rows[i]);
         const Code code = is_class(label, classes) ? Code(label) : kStray;
         codes[i] = label == ignored ? kIgnored : code;

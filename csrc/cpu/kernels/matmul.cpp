@@ -84,12 +84,12 @@ void by_combining(const Matrix& few, const Matrix& many, const Matrix& out, bool
   }
 }
 
-// With a few short rows of b, a tile would be all overhead.
+// With a few rows of b that do not fill a vector, a tile would be all overhead.
 template <class T>
 bool is_shallow(const Matmul& op) {
-  return op.c.rows >= 4 * kWidth<T> && op.c.cols > 2 && op.b.size() * sizeof(T) <= 128 &&
-         op.a.row_stride == 1 && op.b.col_stride == 1 && op.c.is_packed() && !op.bias &&
-         op.activation == Activation::identity;
+  return op.c.rows >= 4 * kWidth<T> && op.c.cols > 2 && op.c.cols < kWidth<T> &&
+         op.b.size() * sizeof(T) <= 128 && op.a.row_stride == 1 && op.b.col_stride == 1 &&
+         op.c.is_packed() && !op.bias && op.activation == Activation::identity;
 }
 
 template <class T>
@@ -103,7 +103,8 @@ void by_outer_products(const Matmul& op) {
   });
 }
 
-// Rough cycle counts, from two FMAs a cycle and what each kernel spends on moving data.
+// Rough cycle counts. Arithmetic counts as two vector FMAs a cycle, or 0.52 to 0.55 cycles each
+// where loads get in the way. The other terms, for moving data and for each tile's end, are tuned.
 template <class T>
 struct Cost {
   static double vectors(Index count) { return double(ceil_div(count, kWidth<T>)); }
@@ -128,7 +129,7 @@ struct Cost {
            (op.b.has_contiguous_rows() ? 0 : packing(op.b));
   }
 
-  // Where that share of a is not zero.
+  // `share` is the fraction of a that is not zero.
   static double skipping_zeros(const Matmul& op, double share) {
     const double across = vectors(op.c.cols),
                  panels = ceil_div(op.c.cols, kSkippingVectors * kWidth<T>);
@@ -170,7 +171,7 @@ struct Forms {
   double least() const { return min(min(tiled, narrow), min(upright, turned)); }
 };
 
-// Whether skipping them would beat `cycles`. Only a product long enough to hide that looks at a.
+// Whether skipping a's zeros would beat `cycles`. Sampling a has a cost, so short products do not.
 template <class T>
 bool has_zeros_to_skip(const Matmul& op, double cycles) {
   constexpr double kLong = 20'000, kVerySparse = 0.1;
@@ -256,7 +257,7 @@ template void matmul_serially<double>(const Matmul&);
 void matmul(const Matmul& op) {
   with_float(op.c.dtype, [&]<class T>() {
     const double m = op.c.rows, n = op.c.cols, k = op.a.cols;
-    // A narrow c costs more than its arithmetic, which matters where threads only just pay.
+    // Near the size at which threads begin to pay, use the better estimate.
     double cycles = (m * n * (k + 4) / 2 + k * (m + n)) / kWidth<T>;
     if (cycles > 5'000 && cycles < 50'000) cycles = max(cycles, Forms<T>(op).least());
     const int threads = threads_for(cycles);

@@ -82,12 +82,13 @@ class RowChunks {
     Index ticks = dot_ticks<T>(source_.outputs, chunk.count, x.cols);
     if (source_.backward) ticks += combine_ticks<T>(source_.outputs, chunk.count, x.cols);
     const Index bytes = x.cols * size_of(x.dtype);
-    // Fetching too much still pays while the backward product leaves memory idle.
+    // A chunk that overflows L2 is still worth prefetching during the backward product, when
+    // memory would otherwise be idle.
     if (!source_.backward && next.count * bytes > Lookahead::kMostBytes) {
       lookahead_ = {};
       return;
     }
-    if (!next.order && x.is_packed()) {  // they are as good as one long row
+    if (!next.order && x.is_packed()) {  // consecutive rows are one long run
       lookahead_ = {next_list_, 1, next.count * bytes, ticks};
       return;
     }

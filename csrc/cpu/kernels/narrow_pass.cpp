@@ -1,4 +1,4 @@
-// The fused pass of a linear model with few outputs, on dense rows.
+// The fused pass of a linear model on dense rows, where it is narrow: it has few outputs.
 //
 // A chunk of rows comes from memory once: it is multiplied forward, stays in L2 through the loss,
 // and is multiplied backward, while the next chunk is prefetched. One team of threads runs all the
@@ -31,8 +31,8 @@ struct Plan {
   bool by_columns;
 };
 
-// Whether vectors should run down the columns. They save adding up workers for each row and output,
-// but unless X is column-major it must be turned, which costs least if it is copied anyway.
+// Whether vectors should run down the columns. That saves a sum across the lanes for each row and
+// output, but a row-major X must be transposed, which costs least if it is copied anyway.
 template <class T>
 bool by_columns(const Pass& pass, Index rows) {
   const Matrix& x = pass.examples.features.dense;
@@ -55,7 +55,8 @@ Plan plan(const Pass& pass) {
   const Index rows = pass.rows_at_once();
   const bool columns = by_columns<T>(pass, rows);
 
-  // Cycles in one step, or in the whole of another pass.
+  // Cycles in one step, or in the whole of another pass. The two products take a cycle for each
+  // vector and output; the other terms are tuned, and a shuffled row's is mostly a cache miss.
   const double vectors = ceil_div(inputs, kWidth<T>);
   const double products = round_up(rows, kDotRows) * vectors * (outputs + kVectorBytes / 8);
   const double loss = rows * ((all.order ? 35 : 6) + outputs * (2 + 30.0 / kWidth<T>));
@@ -86,7 +87,7 @@ Plan plan(const Pass& pass) {
   return best;
 }
 
-// What a worker shows the others.
+// The buffers of a worker that the others read.
 template <class T>
 struct Published {
   T* partials[2];  // of the outputs or of the gradient
@@ -146,7 +147,7 @@ class NarrowWorker {
         for (Index i = 0; i < steps_ * model_.terms(); ++i) sums_[i] += published_[other].sums[i];
       }
     }
-    worker_.wait();  // nor this worker's scratch memory
+    worker_.wait();  // nobody is still reading this worker's scratch memory
   }
 
  private:
@@ -224,18 +225,7 @@ class NarrowWorker {
     if (descends_ && !direct) update(pass_.steps[step]);
   }
 
-  void prefetch_targets(Selection rows) const {
-    const Targets& targets = pass_.examples.targets;
-    for (const Matrix* matrix : {&targets.labels, &targets.values, &targets.weights}) {
-      const Index stride = matrix->row_stride * size_of(matrix->dtype);
-      if (!rows.order || matrix->rows * stride < 64 << 10) continue;
-      for (Index i = 0; i < rows.count; ++i)
-        __builtin_prefetch(matrix->at<char>() + rows[i] * stride, 0, 2);
-    }
-  }
-
   void forward(Selection chunk, Selection next) {
-    prefetch_targets(next);
     const int side = chunks_done_++ & 1;
     T* const partial = shares_features_ ? published_[worker_.index].partials[side] : logits_;
     chunks_.forward(chunk, next, slice_.weights(parameters_),
@@ -320,7 +310,7 @@ bool narrow_pass(const Pass& pass) {
   const Model& model = pass.model;
   if (model.layers > 1 || pass.examples.features.sparse || model.outputs() > kMostOutputs)
     return false;
-  // A few rows do not pay for setting up, or for turning the weights of several outputs.
+  // A few rows do not pay for setting up, or for transposing the weights of several outputs.
   const Index rows = pass.examples.rows.count;
   if (pass.goal == Goal::predict && rows < (model.outputs() == 1 ? 2 : 16)) return false;
 

@@ -40,8 +40,8 @@ class Slice {
     }
   }
 
-  // Whether raw rows may meet folded weights. The centre then cancels in the sums rather than in
-  // each value, which costs as many bits as it is larger than the spread.
+  // Whether the standardizer may be folded into the weights. The centre then cancels in the sums
+  // rather than in each value, which loses log2(centre / spread) bits.
   bool can_fold() const {
     constexpr T kMostSpreads = 4;
     Mask<T> far{};

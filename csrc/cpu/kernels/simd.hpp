@@ -77,7 +77,8 @@ FASTLIN_INLINE V in_register(V value) {
   return value;
 }
 
-// Stops it from folding an address into each load, as an index that makes Intel split the FMA.
+// Stops the compiler from folding an address into each load, as an index that makes Intel split the
+// FMA.
 template <class T>
 FASTLIN_INLINE T* in_scalar_register(T* address) {
   asm("" : "+r"(address));
@@ -266,7 +267,7 @@ FASTLIN_INLINE unsigned nonzero_lanes(Vec<T> value) {
 #endif
 }
 
-// Seen as a 2 × 2 matrix of blocks of Step lanes, over and over along them, a and b are transposed.
+// Swaps a's odd blocks of Step lanes with b's even blocks: one stage of a transpose.
 template <int Step, class V>
 FASTLIN_INLINE void exchange(V& a, V& b) {
   constexpr int kCount = sizeof(V) / sizeof(ScalarOf<V>);

@@ -13,7 +13,7 @@ constexpr int kDotOutputs = kRegisters >= 32 ? 6 : 3;
 constexpr int kCombineOutputs = 6;
 constexpr int combine_vectors(Index outputs) { return kRegisters >= 32 || outputs <= 2 ? 4 : 2; }
 
-// A small tile has too few sums to hide the FMA's latency, so rows take turns among several sets.
+// A small tile has too few sums to hide the FMA's latency, so it keeps several sets of them.
 constexpr int sets_of_sums(Index sums) { return sums <= 2 ? 4 : sums == 3 ? 2 : 1; }
 
 // With few outputs an iteration is short but consumes as many bytes, so it has to fetch more.
@@ -59,7 +59,8 @@ __attribute__((noinline)) void dot_tiles(const T* weights, Index weight_stride,
                                          Index out_stride, Lookahead& shared_lookahead) {
   constexpr Index W = kWidth<T>;
   Lookahead lookahead = shared_lookahead;
-  const RowList<T> x{list.rows, list.count, list.width};  // a wide copy would stall
+  const RowList<T> x{list.rows, list.count,
+                     list.width};  // a vector copy would stall on the scalar stores
   const Index whole = x.width / W * W;
   for (Index i = 0; i < x.count; i += kDotRows) {
     const T* rows[kDotRows];
