@@ -314,3 +314,22 @@ def autograd(name: str, form: Form, *shape: int) -> Contest:
     ours = bind("fastlin", both_ways, [getattr(fastlin.torch, name)])
     peers = [bind(who, both_ways, [function]) for who, function in stock.items()]
     return Contest([ours], peers, relative_error, TOLERANCES[form.dtype])
+
+
+def binary_autograd(form: Form, rows: int, columns: int, weighted: bool) -> Contest:
+    """As `autograd`, for the binary cross-entropy."""
+    import torch
+
+    import fastlin.torch
+
+    logits = form.tensor(form.random(rows, columns)).requires_grad_()
+    targets = form.tensor(np.float32(form.random(rows, columns, seed=1) > 0))
+    pos_weight = form.tensor(3 + form.random(columns)) if weighted else None
+
+    def both_ways(library: Any) -> tuple[Any, ...]:
+        loss = library.binary_cross_entropy_with_logits(logits, targets, pos_weight=pos_weight)
+        return loss, *torch.autograd.grad(loss, logits)
+
+    ours = bind("fastlin", both_ways, [fastlin.torch])
+    stock = bind("PyTorch", both_ways, [torch.nn.functional])
+    return Contest([ours], [stock], relative_error, TOLERANCES[form.dtype])

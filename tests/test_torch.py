@@ -125,7 +125,50 @@ def test_linear_cross_entropy_over_pytorchs_products(device, monkeypatch):
         check_against_stock(rng, *functions, layer, *problem)
 
 
-@pytest.mark.parametrize("name", ["cross_entropy", "linear_cross_entropy"])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_binary_cross_entropy_matches_stock(device, dtype, monkeypatch):
+    monkeypatch.setattr("fastlin.torch._binary._FEWEST_WEIGHTED", 0)
+    rng = np.random.default_rng(4)
+    functions = ft.binary_cross_entropy_with_logits, F.binary_cross_entropy_with_logits
+    for trial in range(80):
+        shape = tuple(rng.choice([1, 3, 10, 33], trial % 4).tolist())
+        logits, target = torch.randn(shape), torch.rand(shape)
+        if rng.random() < 0.5:
+            target = target.round()
+        if len(shape) > 1 and rng.random() < 0.3:
+            logits, target = logits.mT.contiguous().mT, target.mT.contiguous().mT
+        options = {"reduction": str(rng.choice(["mean", "sum", "none"]))}
+        for name in ("weight", "pos_weight"):
+            if rng.random() < 0.5:
+                values = torch.tensor(rng.choice([0, 0.01, 0.3, 4], shape[rng.integers(3) :]))
+                options[name] = values.to(device, dtype)
+        logits = logits.to(device, dtype).requires_grad_()
+        check_against_stock(rng, *functions, [logits], target.to(device, dtype), options)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+def test_binary_cross_entropy_serves_the_rare_calls_too(monkeypatch):
+    monkeypatch.setattr("fastlin.torch._binary._FEWEST_WEIGHTED", 0)
+    logits, target = torch.randn(5, 3), torch.rand(5, 3)
+    settings = {"weight": torch.rand(5, 1), "pos_weight": torch.rand(3)}
+    ours, stock = ft.BCEWithLogitsLoss(**settings), torch.nn.BCEWithLogitsLoss(**settings)
+    for use in (
+        lambda loss: loss(logits, target.double()),
+        lambda loss: torch.autocast("cpu")(loss)(logits.bfloat16(), target),
+        lambda loss: torch.func.grad(loss)(logits, target),
+        lambda loss: torch.autograd.grad(loss(logits, t := target.clone().requires_grad_()), t),
+        lambda loss: torch.compile(loss, backend="aot_eager", fullgraph=True)(logits, target),
+    ):
+        torch.testing.assert_close(use(ours), use(stock))
+    with pytest.raises(ValueError, match="Target size"):
+        ours(logits, target[:, 0])
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.autograd.grad(ours(logits.requires_grad_(), target), logits, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["cross_entropy", "linear_cross_entropy", "binary_cross_entropy_with_logits"]
+)
 def test_signatures_are_pytorchs(name):
     if not hasattr(F, name):
         pytest.skip(f"this PyTorch has no {name}")
@@ -224,15 +267,17 @@ def small_network(device):
 
 
 @pytest.mark.parametrize(
-    "settings",
+    ("name", "settings"),
     [
-        {},
-        {"momentum": 0.9, "weight_decay": 0.01},
-        {"momentum": 0.8, "nesterov": True},
-        {"maximize": True},
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "weight_decay": 0.01}),
+        ("SGD", {"momentum": 0.8, "nesterov": True}),
+        ("SGD", {"maximize": True}),
+        ("AdamW", {}),
+        ("AdamW", {"betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.3, "maximize": True}),
     ],
 )
-def test_training_follows_the_stock_loss_curve(device, settings):
+def test_training_follows_the_stock_loss_curve(device, name, settings):
     x, labels = torch.randn(40, 2, 4, 4, device=device), torch.randint(5, (40,), device=device)
     start = small_network(device)
 
@@ -260,9 +305,10 @@ def test_training_follows_the_stock_loss_curve(device, settings):
             state = optimizer.state_dict()
         return curve
 
-    stock = train(torch.nn.CrossEntropyLoss(), torch.optim.SGD, torch.optim.SGD)
+    ours, theirs = getattr(ft, name), getattr(torch.optim, name)
+    stock = train(torch.nn.CrossEntropyLoss(), theirs, theirs)
     assert abs(stock[-1] - stock[0]) > 0.05
-    for halves in [(ft.SGD, torch.optim.SGD), (torch.optim.SGD, ft.SGD)]:
+    for halves in [(ours, theirs), (theirs, ours)]:
         assert train(ft.CrossEntropyLoss(), *halves) == pytest.approx(stock, rel=2e-5)
 
 
@@ -270,6 +316,26 @@ def test_training_follows_the_stock_loss_curve(device, settings):
 def test_sgd_refuses_what_it_does_not_do(setting):
     with pytest.raises(NotImplementedError, match=setting):
         ft.SGD([torch.zeros(2, requires_grad=True)], **{setting: True})
+
+
+@pytest.mark.parametrize("setting", ["amsgrad", "capturable", "differentiable", "fused"])
+def test_adamw_refuses_what_it_does_not_do(setting):
+    with pytest.raises(NotImplementedError, match=setting):
+        ft.AdamW([torch.zeros(2, requires_grad=True)], **{setting: True})
+
+
+def test_adamw_counts_each_parameters_own_steps(device):
+    def train(kind):
+        torch.manual_seed(1)
+        params = [torch.randn(7, device=device, dtype=dtype) for dtype in FLOATS[:2] * 2]
+        optimizer = kind(params, lr=torch.tensor(0.125))
+        for step in range(12):
+            for period, param in enumerate(params, 1):
+                param.grad = None if step % period else torch.randn_like(param)
+            optimizer.step()
+        return [param.float() for param in params], [s["step"] for s in optimizer.state.values()]
+
+    torch.testing.assert_close(train(ft.AdamW), train(torch.optim.AdamW))
 
 
 def test_adam_update_follows_adamw(device):

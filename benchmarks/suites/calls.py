@@ -49,7 +49,14 @@ def with_backward(options: Options, name: str, shape: tuple[int, ...]) -> Contes
     return contest
 
 
-def optimizer_step(options: Options) -> Contest:
+def binary_loss(options: Options, shape: tuple[int, int], weighted: bool) -> Contest:
+    rows, columns = (options.size(side, 100) for side in shape)
+    contest = operations.binary_autograd(Form(options), rows, columns, weighted)
+    contest.claims = [Claim(1)]
+    return contest
+
+
+def optimizer_step(options: Options, optimizer: str, **settings: float) -> Contest:
     """Over the six tensors of a 784-256-64-10 network."""
     import torch
 
@@ -62,16 +69,12 @@ def optimizer_step(options: Options) -> Contest:
         parameters = tuple(form.tensor(form.random(*shape)).requires_grad_() for shape in shapes)
         for parameter in parameters:
             parameter.grad = form.tensor(form.random(*parameter.shape, seed=1))
-        step = kind(parameters, lr=0.1, momentum=0.9).step
+        step = kind(parameters, **settings).step
         return Contender(name, step, lambda _: excerpt(parameters))
 
-    peers = [
-        stepping("PyTorch", torch.optim.SGD),
-        stepping("PyTorch fused", partial(torch.optim.SGD, fused=True)),
-    ]
-    return Contest(
-        [stepping("fastlin", fastlin.torch.SGD)], peers, relative_error, 1e-5, [Claim(1)]
-    )
+    ours, stock = getattr(fastlin.torch, optimizer), getattr(torch.optim, optimizer)
+    peers = [stepping("PyTorch", stock), stepping("PyTorch fused", partial(stock, fused=True))]
+    return Contest([stepping("fastlin", ours)], peers, relative_error, 1e-5, [Claim(1)])
 
 
 def data_loader(options: Options) -> Contest:
@@ -136,5 +139,16 @@ def cases(options: Options) -> list[Case]:
             for name in shapes
             for shape in shapes[name]
         ]
-        found.append(Case("torch.SGD step", partial(optimizer_step, options)))
+        found += [
+            Case(
+                named("torch.binary_cross_entropy", shape) + " with pos_weight" * weighted,
+                partial(binary_loss, options, shape, weighted),
+            )
+            for weighted in (False, True)
+            for shape in [(256, 1), (4096, 100)]
+        ]
+        found += [
+            Case("torch.SGD step", partial(optimizer_step, options, "SGD", lr=0.1, momentum=0.9)),
+            Case("torch.AdamW step", partial(optimizer_step, options, "AdamW")),
+        ]
     return found

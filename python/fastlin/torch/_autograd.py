@@ -14,7 +14,7 @@ from torch.compiler import is_compiling
 from fastlin._core import softmax_cross_entropy
 from fastlin.torch._kernels import Problem, evaluate
 
-_NO_SECOND_DERIVATIVE = "fastlin's losses have no second derivative, which create_graph asks for"
+NO_SECOND_DERIVATIVE = "fastlin's losses have no second derivative, which create_graph asks for"
 
 
 class _Precomputed(Function):
@@ -29,7 +29,7 @@ class _Precomputed(Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         if is_grad_enabled():
-            raise NotImplementedError(_NO_SECOND_DERIVATIVE)
+            raise NotImplementedError(NO_SECOND_DERIVATIVE)
         if upstream.is_cpu and not is_compiling() and upstream.item() == 1:
             return None, *ctx.saved_tensors
         return None, *(None if saved is None else saved * upstream for saved in ctx.saved_tensors)
@@ -47,7 +47,7 @@ class _Recomputed(Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         if is_grad_enabled():
-            raise NotImplementedError(_NO_SECOND_DERIVATIVE)
+            raise NotImplementedError(NO_SECOND_DERIVATIVE)
         labels, class_weight, *layer = ctx.saved_tensors
         problem = labels, ctx.reduction, class_weight, ctx.label_smoothing, ctx.ignore_index
         return None, *evaluate(layer, ctx.needs_input_grad[1:], upstream, problem)[1:]
@@ -65,7 +65,7 @@ class _OfHostLogits(Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         if is_grad_enabled():
-            raise NotImplementedError(_NO_SECOND_DERIVATIVE)
+            raise NotImplementedError(NO_SECOND_DERIVATIVE)
         (gradient,) = ctx.saved_tensors
         return (gradient if upstream.item() == 1 else gradient * upstream), None
 
