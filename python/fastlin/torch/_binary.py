@@ -57,7 +57,7 @@ class _BinaryCrossEntropy(Function):
 
 
 # Function.apply's own Python serves only torch.func, whose calls go to PyTorch.
-_apply = super(Function, _BinaryCrossEntropy).apply  # type: ignore[misc]
+_apply: Any = super(Function, _BinaryCrossEntropy).apply
 
 
 def _is_transformed() -> bool:
