@@ -44,5 +44,6 @@ py::array_t<T> adopt(std::vector<T>&& values) {
 }
 
 void bind_host_arrays(py::module_& module);
+void bind_table(py::module_& module);
 
 }  // namespace fastlin::bindings

@@ -32,6 +32,7 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_network(module);
   bindings::bind_trainer(module);
   bindings::bind_host_arrays(module);
+  bindings::bind_table(module);
   bindings::bind_statistics(module);
   bindings::bind_design(module);
   bindings::bind_objective(module);

@@ -257,6 +257,30 @@ def shuffled_rows(
 ) -> NDArray[np.int64]:
     """The order in which a Trainer visits the rows."""
 
+# Tables. Cells are aligned, in native byte order, and bytes, signed integers, float32 or float64.
+
+def lower_table(
+    cells: NDArray[Any] | Sequence[NDArray[Any]],
+    lookups: dict[int, NDArray[np.int32]],
+    rows: int,
+    layout: NDArray[np.int32],
+    fills: _Float64,
+    knots: _Float64,
+    terms: int,
+    float64: bool,
+    dense: bool,
+    /,
+) -> tuple[_Features, bytes]:
+    """A matrix or a list of columns as rows of terms, and each column's findings.
+
+    `layout` has a row for each column: its first term (-1 for a category), its term for gaps (or
+    -1), and where its `knots` start and stop. `lookups` are the `terms` of csrc/cpu/table.hpp,
+    which describes the rest.
+    """
+
+def tally_codes(codes: NDArray[Any], levels: int, weights: _Float64 | None, /) -> _Float64:
+    """The total weight of the rows with each code, from -1 to `levels` - 1."""
+
 # What the full-batch solvers build on.
 _Scaling: TypeAlias = tuple[_Float64, _Float64] | None  # shift and scale; None for raw features
 _Reals: TypeAlias = NDArray[Any]

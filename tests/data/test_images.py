@@ -104,7 +104,8 @@ def test_transparent_parts_are_white(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.png", "a.tiff", "a.pgm"])
 def test_sixteen_bits_are_scaled(tmp_path, name):
-    path = save(tmp_path / name, np.array([[0, 32768, 65535]], np.uint16))
+    dtype = np.int32 if name == "a.pgm" else np.uint16  # what every Pillow writes as 16 bits
+    path = save(tmp_path / name, np.array([[0, 32768, 65535]], dtype))
     assert read_image(path, mode="L").tolist() == [[0, 128, 255]]
     assert read_image(path)[..., 1].tolist() == [[0, 128, 255]]
 

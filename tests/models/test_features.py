@@ -234,19 +234,7 @@ def test_column_names_are_checked(library):
     assert not hasattr(model.fit(PIXELS, Y), "feature_names_in_")
 
 
-@pytest.mark.parametrize("library", ["pandas", "polars"])
-def test_a_text_column_is_named(library):
-    frame = pytest.importorskip(library).DataFrame({"size": [1.0, 2.0], "town": ["Ayr", "Ely"]})
-    with pytest.raises(ValueError, match="'town'"):
-        fl.LinearRegression().fit(frame, [1, 2])
-
-
-def test_dates_and_text_are_named():
-    pd = pytest.importorskip("pandas")
-    for zone in (None, "UTC"):
-        frame = pd.DataFrame({"size": [1.0, 2.0], "day": pd.date_range("2020", periods=2, tz=zone)})
-        with pytest.raises(ValueError, match="'day' of X holds datetime64"):
-            fl.LinearRegression().fit(frame, [1, 2])
+def test_text_in_an_array_is_named():
     with pytest.raises(ValueError, match="X must hold numbers"):
         fl.LogisticRegression().fit(["good", "bad"], [1, 0])
 

@@ -70,6 +70,15 @@ def test_rows_that_were_one_hot_by_chance_are_scored_as_multilabel():
     assert model.score(X, tags) == pytest.approx(accuracy_score(tags, model.predict(X)))
 
 
+@pytest.mark.parametrize("kind", [fl.LogisticRegression, fl.MLPClassifier])
+def test_one_hot_rows_can_be_read_as_multilabel(kind):
+    one_hot, model = np.eye(3, dtype=int)[Y], quick(kind, multilabel=True)
+    for fitted in (model.partial_fit(X, one_hot), model.fit(X, one_hot)):
+        assert_allclose(fitted.predict_proba(X), special.expit(fitted.decision_function(X)))
+    with pytest.raises(ValueError, match="multilabel=True"):
+        model.fit(X, Y)
+
+
 @pytest.mark.parametrize("dtype", ["str", "category", "object"])
 def test_pandas_labels(dtype):
     y = pytest.importorskip("pandas").Series(NAMES[0][Y], dtype=dtype)

@@ -9,15 +9,17 @@ import numpy as np
 from .._fitted.predictor import Architecture
 from .._fitted.state import Fitted
 from .._inputs.arrays import Array
-from .._inputs.columns import check_columns
-from .._inputs.features import read_features
-from .._inputs.frames import column_labels, labels_conflict
+from .._inputs.columns import Expected
+from .._inputs.frames import is_frame, labels_conflict
 from .._inputs.offsets import read_offsets
 from .._inputs.ranks import Ranks
+from .._inputs.table.encoding import Encoding
+from .._inputs.table.survey import Survey
 from .._inputs.targets import Coding, agree_on_coding, read_target, read_weights
 from . import labels
 from .examples import Examples
 from .settings import Settings
+from .tables import TrainingX, without_blends
 
 
 class Given(NamedTuple):
@@ -46,6 +48,12 @@ class Schema(NamedTuple):
     coding: Coding
     sparse: bool
     has_offsets: bool
+    encoding: Encoding | None  # if there is one, `row_shape` counts its terms
+
+    @property
+    def encoded(self) -> bool:
+        """Whether the rows were made from a table, whose sparse form is then not the user's."""
+        return bool(self.encoding and self.encoding.rules)
 
 
 class Arguments(NamedTuple):
@@ -67,6 +75,7 @@ class _Shard(NamedTuple):
     coding: Coding | None
     validated: bool
     settings: str
+    survey: Survey | None
 
 
 def read_arguments(
@@ -81,36 +90,38 @@ def read_arguments(
 ) -> Arguments:
     """`continued` is the model so far, if the rows are one more chunk of its stream."""
     has_offsets = given.offset is not None
+    tabular = any(ranks.gather(is_frame(given.X)))
     with ranks:
-        features = read_features(given.X, fitting=True)
-        device, rows = settings.device_for(features), features.shape[0]
+        X = TrainingX(given.X, settings, continued, tabular=tabular)
+        device, rows = settings.device_for(X.device), X.shape[0]
         y, weights = read_target(given.y, rows), read_weights(given.sample_weight, rows)
         if continued:
-            row_shape, names = continued.predictor.row_shape, continued.feature_names
-            check_columns(given.X, features, row_shape, names, settings.name)
             continued.check_offset(given.offset)
-        else:
-            row_shape, names = features.shape[1:], column_labels(given.X)
         coding = None
         if incremental:
             coding = labels.describe_chunk(settings, y, classes, continued and continued.coding)
         elif rows:
             coding = labels.describe(settings, y)
         shared = f"{settings.shared_by_ranks()}, {has_offsets=}" if ranks.size > 1 else ""
-        storage = features.float64, features.sparse
-        own = _Shard(rows, row_shape, names, *storage, coding, validation is not None, shared)
+        own = _Shard(
+            rows, X.shape[1:], X.names, X.float64, X.sparse, coding, validation is not None,
+            shared, X.survey(weights, shared=ranks.size > 1),
+        )  # fmt: skip
 
     shards = ranks.gather(own)
     filled = [shard for shard in shards if shard.rows]
     if not filled:
-        raise ValueError(
-            f"X has 0 sample(s) (shape={features.shape}) while a minimum of 1 is required."
-        )
+        raise ValueError(f"X has 0 sample(s) (shape={X.shape}) while a minimum of 1 is required.")
     if len(shards) > 1:
         _check_alike(shards, filled[0])
     coding = agree_on_coding([shard.coding for shard in filled if shard.coding])
     sparse, float64 = any(s.sparse for s in shards), any(s.float64 for s in filled)
-    schema = Schema(filled[0].row_shape, filled[0].names, coding, sparse, has_offsets)
+    with ranks:
+        features, encoding = X.encode([shard.survey for shard in filled], own.survey)
+    row_shape = (encoding.terms,) if encoding else filled[0].row_shape
+    if encoding and encoding.rules:
+        sparse, float64 = encoding.sparse, encoding.float64
+    schema = Schema(row_shape, filled[0].names, coding, sparse, has_offsets, encoding)
     architecture = settings.architecture(math.prod(schema.row_shape), coding, float64)
 
     with ranks:
@@ -125,8 +136,8 @@ def read_arguments(
 def _read_validation(
     settings: Settings, given: Given, schema: Schema, architecture: Architecture
 ) -> Examples:
-    features = read_features(given.X, fitting=True)
-    check_columns(given.X, features, schema.row_shape, schema.names, settings.name, validation=True)
+    expected = Expected(settings.name, schema.names, schema.row_shape, schema.encoding)
+    features = without_blends(expected.read(given.X, validation=True))
     if schema.has_offsets and given.offset is None:
         raise ValueError(
             "The fit has an offset, so the validation rows need one too: pass "

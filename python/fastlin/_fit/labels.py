@@ -32,7 +32,7 @@ def describe(settings: Settings, y: Array) -> Coding:
     soft = settings.task == "softmax"
     if soft and y.shape[1:] == (1,):  # scikit-learn's single-output models must warn of it
         y = np.asarray(column_or_1d(y, warn=True))
-    return describe_classes(y, soft=soft)
+    return describe_classes(y, soft=soft, multilabel=settings.multilabel)
 
 
 def describe_chunk(settings: Settings, y: Array, classes: Any, so_far: Coding | None) -> Coding:
@@ -42,7 +42,7 @@ def describe_chunk(settings: Settings, y: Array, classes: Any, so_far: Coding | 
             'partial_fit cannot know what class_weight="balanced" is over all chunks. Pass a '
             "dict, such as sklearn.utils.compute_class_weight gives."
         )
-    if settings.task == "regression" or (y.ndim == 2 and y.shape[1] > 1):
+    if settings.task == "regression" or settings.multilabel or (y.ndim == 2 and y.shape[1] > 1):
         if so_far and so_far.form == "one_hot" and describe(settings, y).form == "multilabel":
             return so_far._replace(form="multilabel")  # the first rows had one label by chance
         return so_far or describe(settings, y)

@@ -7,11 +7,13 @@ import numpy as np
 from .. import _core
 from .._fitted.predictor import Architecture
 from .._fitted.state import Fitted, Seen
+from .._fitted.terms import with_encoding
 from .._fitted.used_columns import UsedColumns, widened
 from .._inputs.arrays import Array
 from .._inputs.features import CPU, Features
 from .._inputs.ranks import Ranks
 from .._inputs.statistics import ColumnStatistics, column_statistics
+from .._inputs.table.encoding import Encoding
 from .._settings import is_auto
 from ..solvers import SGD, Exact, Solver, Stochastic
 from .arguments import Arguments, Given, check_resumable, read_arguments
@@ -48,17 +50,23 @@ def prepare(
     seed = continued.seed if continued else ranks.first(settings.draw_seed())
     solver = default_solver(settings, arguments, incremental=incremental, continued=continued)
     if previous:
+        previous = _carried_over(previous, schema.encoding, solver)
         check_resumable(previous, schema, arguments.architecture)
 
     tables = tuple(part.features for part in (arguments.training, arguments.validation) if part)
     used = None
-    if schema.sparse and ranks.size == 1 and _gains_from_used_columns(settings, solver):
+    if (
+        schema.sparse
+        and not schema.encoded
+        and ranks.size == 1
+        and _gains_from_used_columns(settings, solver)
+    ):
         used = UsedColumns.of(tables, previous)
     previous = previous and (used.restrict if used else widened)(previous)
     _, architecture, _, training, held = _restricted(arguments, used) if used else arguments
 
-    if device == CPU and _picks_rows(solver):
-        with ranks:
+    with ranks:  # whose devices may differ
+        if device == CPU and _picks_rows(solver):
             training = training._replace(features=training.features.by_rows())
     if held is None and not incremental and getattr(solver, "patience", None):
         stratify = settings.task != "regression"
@@ -91,7 +99,8 @@ def prepare(
         data = dataset(training, architecture, device, TargetUnits() if as_given else units)
 
     statistics = None
-    if settings.standardizes or free_steps or is_auto(getattr(solver, "epochs", None)):
+    measured = settings.standardizes or schema.encoded  # for a table's effects and importances
+    if measured or free_steps or is_auto(getattr(solver, "epochs", None)):
         statistics = _feature_statistics(data, tables, ranks)
         unit_rows = seen.unit_rows and has_unit_rows(training.features, statistics, ranks)
         merged = seen.features.merge(statistics) if seen.features else statistics
@@ -133,6 +142,14 @@ def prepare(
         scaling=scaling and scaling.rounded(architecture.float64),
         target_units=units,
     )
+
+
+def _carried_over(previous: Fitted, encoding: Encoding | None, solver: Solver) -> Fitted:
+    if not (encoding and previous.encoding and encoding.columns == previous.encoding.columns):
+        return previous
+    if not isinstance(solver, Exact):  # they would grow with the square of the terms
+        previous = previous._replace(seen=previous.seen._replace(products=None))
+    return with_encoding(previous, encoding)
 
 
 def _scale_targets(

@@ -142,6 +142,7 @@ class Problem:
             progress,
             self.columns,
             needs_offset=schema.has_offsets,
+            encoding=schema.encoding,
         )
 
 

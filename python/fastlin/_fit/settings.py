@@ -12,7 +12,7 @@ from .._fitted.loss import Loss, loss_named
 from .._fitted.predictor import Activation, Architecture
 from .._fitted.state import Seen
 from .._inputs.arrays import MEMORY
-from .._inputs.features import CPU, Features
+from .._inputs.features import CPU
 from .._inputs.targets import Coding
 from .._settings import reject
 from ..solvers import Solver
@@ -39,10 +39,12 @@ class Settings(NamedTuple):
     random_state: int | np.random.RandomState | np.random.Generator | None
     warm_start: bool
     verbose: bool | None
+    bins: int | None = None
 
     task: Task = "regression"
     loss: Loss | None = None  # None is the cross-entropy that suits y
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+    multilabel: bool = False
 
     hidden: tuple[int, ...] | None = None  # None for a linear model; an MLP may have none too
     activation: Activation = "relu"
@@ -56,15 +58,16 @@ class Settings(NamedTuple):
     def shared_by_ranks(self) -> str:
         return repr(self._replace(device=None, random_state=None, verbose=None))
 
-    def device_for(self, features: Features) -> int:
+    def device_for(self, home: int) -> int:
+        """Where to fit an X that lives on the device `home`."""
         if self.device is None:
-            return features.device
+            return home
         named = _DEVICE.fullmatch(str(self.device))
         if not named:
             reject("device", self.device, 'None, "cpu", "cuda" or "cuda:N"')
         if named[0] == "cpu":
             return CPU
-        return int(named[1]) if named[1] else max(features.device, 0)
+        return int(named[1]) if named[1] else max(home, 0)
 
     def draw_seed(self) -> int:
         source = self.random_state

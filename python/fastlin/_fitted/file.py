@@ -14,13 +14,19 @@ import numpy as np
 
 from .._inputs.arrays import Array
 from .._inputs.statistics import ColumnStatistics
+from .._inputs.table.encoding import Category, Encoding, Number
 from .._inputs.targets import Coding, Form, plain_labels
 from .container import read_container, write_container
 from .predictor import Architecture, Predictor, Scaling
 from .state import Fitted, History, Progress, Seen
 from .values import Codec, Configured
 
-_RECORDS = (Scaling,)
+_RECORDS = (
+    Scaling,
+    Encoding,
+    Number,
+    Category,
+)
 _SCALED = ("features", "targets")
 
 

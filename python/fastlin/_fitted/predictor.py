@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._inputs.arrays import Array, Floats, read_only
-from .._inputs.features import Features
+from .._inputs.features import Blend, Features
 from .loss import Loss, loss_named
 
 Readout: TypeAlias = Literal["outputs", "classes", "sigmoid", "softmax", "log_softmax"]
@@ -115,7 +115,7 @@ class Predictor:
         self.features = features
         self.targets = targets
         self.row_shape = row_shape
-        self._networks: dict[tuple[bool, int, Head, bool], _core.Network] = {}
+        self._networks: dict[tuple[bool, int, Head, bool, int], _core.Network] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_networks": {}}
@@ -157,11 +157,11 @@ class Predictor:
         self, features: Features, readout: Readout, head: Head = None, offsets: Floats | None = None
     ) -> Any:
         float64 = features.float64 or self.architecture.float64_outputs
-        key = float64, features.device, head, features.sparse
+        key = float64, features.device, head, features.sparse, len(features.blends)
         try:
             network = self._networks[key]
         except KeyError:
-            network = self._networks[key] = self._build(*key)
+            network = self._networks[key] = self._build(features, float64, head)
         if head and offsets is not None:
             offsets = _reread(offsets, head)
         result, finite = network.predict(features.matrix, readout, offsets)
@@ -170,20 +170,41 @@ class Predictor:
             raise ValueError("The model's outputs overflow on X: its values are too large")
         return result
 
-    def _build(self, float64: bool, device: int, head: Head, sparse: bool) -> _core.Network:
+    def _build(self, features: Features, float64: bool, head: Head) -> _core.Network:
         scaling = self.features and self.features.rounded(float64)
-        if sparse and scaling and scaling.can_fold:
+        if features.sparse and scaling and scaling.can_fold:
             scaling = None  # or each call would pay for every column
         parameters, architecture = self.expressed(scaling, None, float64), self.architecture
+        if features.blends:
+            architecture, parameters, scaling = _blended(
+                architecture, parameters, scaling, features.blends
+            )
         if head:
             *widths, outputs = architecture.widths
             start = len(parameters) - (widths[-1] + architecture.bias) * outputs
             last = _reread(parameters[start:].reshape(-1, outputs), head)
             parameters = np.concatenate([parameters[:start], last.ravel()])
             architecture = architecture._replace(widths=(*widths, last.shape[1]))
-        network = architecture._replace(float64=float64).network(scaling, device)
+        network = architecture._replace(float64=float64).network(scaling, features.device)
         network.write(parameters)
         return network
+
+
+def _blended(
+    architecture: Architecture,
+    parameters: Array,
+    scaling: Scaling | None,
+    blends: tuple[Blend, ...],
+) -> tuple[Architecture, Array, Scaling | None]:
+    """With a further input for each blend, whose weights are those of its columns, mixed."""
+    (weights, _), (inputs, *widths) = architecture.split(parameters)[0], architecture.widths
+    scale = scaling.scale if scaling else np.ones(inputs)
+    mixed = [np.einsum("i,io->o", shares * scale[at], weights[at]) for at, shares in blends]
+    return (
+        architecture._replace(widths=(inputs + len(blends), *widths)),
+        np.insert(parameters, weights.size, np.ravel(mixed)),
+        scaling and Scaling(*map(np.append, scaling, Scaling.identity(len(blends)))),
+    )
 
 
 def _reread(outputs: Floats, head: Head) -> Floats:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._inputs.arrays import Array, Floats
+from .._inputs.columns import Expected
 from .._inputs.statistics import ColumnStatistics
+from .._inputs.table.encoding import Encoding
 from .._inputs.targets import Coding
 from .predictor import Predictor
 
@@ -86,6 +88,10 @@ class Fitted(NamedTuple):
     progress: Progress | None
     columns: Array | None = None  # if the arrays above cover only these; see `used_columns`
     needs_offset: bool = False
+    encoding: Encoding | None = None  # for a frame or bins; the predictor's inputs are its terms
+
+    def expects(self, model: str) -> Expected:
+        return Expected(model, self.feature_names, self.predictor.row_shape, self.encoding)
 
     def check_offset(self, offset: object) -> None:
         if offset is None and self.needs_offset:

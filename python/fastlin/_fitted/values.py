@@ -77,7 +77,7 @@ _PANDAS: dict[str, Callable[[Any], list[Any]]] = {
 class Codec:
     """Turns values into JSON and back. Arrays of numbers stay in `tensors`, named by their place.
 
-    `records` are the named tuples that may occur.
+    `records` are the named tuples and data classes that may occur.
     """
 
     def __init__(self, tensors: dict[str, Array], records: Iterable[type[Any]] = ()) -> None:
@@ -94,7 +94,8 @@ class Codec:
         if isinstance(value, Configured):
             return {"class": value.name, "settings": self.encode_each(value.settings, place)}
         if type(value) in self._records.values():
-            fields = self.encode_each(value._asdict(), place)
+            names = getattr(value, "_fields", None) or value.__dataclass_fields__
+            fields = self.encode_each({name: getattr(value, name) for name in names}, place)
             return {"record": type(value).__name__, "fields": fields}
         if isinstance(value, list):
             return [self.encode(item, f"{place}.{at}") for at, item in enumerate(value)]

@@ -5,8 +5,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.utils.validation import check_array
 
 from .. import _core
 
@@ -21,11 +19,24 @@ def is_tensor(x: object) -> bool:
     return not isinstance(x, np.ndarray) and hasattr(x, "__dlpack__")
 
 
+def is_sparse(x: object) -> bool:
+    """Whether `x` is one of SciPy's, which it cannot be until something has imported that."""
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and bool(module.issparse(x))
+
+
+def is_missing(value: Any) -> bool:
+    same = value == value  # pandas' NA answers neither True nor False
+    if isinstance(same, np.ndarray):
+        return False
+    return value is None or not (same is True or same is np.True_)
+
+
 def to_numpy(x: Any) -> Array:
     """Bring anything array-like to the host. Masked cells become NaN, so that they are reported."""
     if type(x) is np.ndarray:
         return x
-    if sparse.issparse(x):
+    if is_sparse(x):
         x = x.toarray()
     elif np.ma.is_masked(x):
         x = x.astype(np.float64 if x.dtype.kind in "biuf" else object).filled(np.nan)
@@ -39,21 +50,6 @@ def to_numpy(x: Any) -> Array:
             x = np.from_dlpack(x)
     array = np.asarray(x)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-
-
-def to_numbers(X: Any, dtype: Any = "numeric") -> Array:
-    """scikit-learn's conversion of a frame, a column or an array of objects, with no checks."""
-    numbers: Array = check_array(
-        X,
-        dtype=dtype,
-        ensure_all_finite=False,
-        ensure_2d=False,
-        allow_nd=True,
-        ensure_min_samples=0,
-        ensure_min_features=0,
-        input_name="X",
-    )
-    return numbers
 
 
 def namespace(x: Any) -> Any:
@@ -88,7 +84,10 @@ def check_finite(array: Array, name: str, first_row: int = 0) -> None:
     raise not_finite(name, array[cell], first_row + int(cell[0]), *map(int, cell[1:]))
 
 
-def not_finite(name: str, value: float, row: int, column: int | None = None) -> ValueError:
-    what = "NaN" if np.isnan(value) else "infinity"
+def not_finite(name: str, value: float, row: int, column: int | str | None = None) -> ValueError:
+    return bad_cell(name, "NaN" if np.isnan(value) else "infinity", row, column)
+
+
+def bad_cell(name: str, what: str, row: int, column: int | str | None) -> ValueError:
     where = f"row {row}" if column is None else f"row {row}, column {column}"
     return ValueError(f"{name} contains {what} at {where}. Drop or fill in such values first.")

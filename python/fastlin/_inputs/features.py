@@ -1,4 +1,4 @@
-"""Reading X: any table, array or tensor becomes a matrix that the kernels can read in place."""
+"""Reading X: any array or tensor becomes a matrix that the kernels can read in place."""
 
 import copy
 import math
@@ -6,20 +6,19 @@ import mmap
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from .. import _core
 from .._interop import DLPACK_CUDA
 from .arrays import (
     MEMORY,
+    Floats,
     check_finite,
+    is_sparse,
     is_tensor,
     namespace,
     not_finite,
-    to_numbers,
     to_numpy,
 )
-from .frames import read_frame
 
 CPU = -1
 _SEARCH_CELLS = 1 << 20
@@ -37,6 +36,13 @@ _NUMPY_IN_PLACE = {np.dtype(name): wide for name, wide in _IN_PLACE.items()}
 _TENSOR_IN_PLACE = {**_IN_PLACE, "bfloat16": False}
 
 
+class Blend(NamedTuple):
+    """A further column that stands for these shares of some others."""
+
+    columns: slice
+    shares: Floats
+
+
 class Features(NamedTuple):
     """A checked X. Its values are not looked at: a pass for that costs as much as an epoch."""
 
@@ -44,6 +50,7 @@ class Features(NamedTuple):
     shape: tuple[int, ...]  # before the rows were flattened
     float64: bool
     device: int = CPU
+    blends: tuple[Blend, ...] = ()  # the last columns of `matrix`, which `shape` leaves out
 
     @property
     def sparse(self) -> bool:
@@ -89,9 +96,7 @@ def read_features(X: Any, *, fitting: bool = False) -> Features:
         float64 = _NUMPY_IN_PLACE.get(X.dtype)
         if float64 is not None and X.size and X.flags.aligned:
             return Features(X, X.shape, float64)
-    if hasattr(X, "columns"):
-        X = read_frame(X)
-    if sparse.issparse(X):
+    if is_sparse(X):
         return _read_sparse(X, fitting)
     if is_tensor(X) and hasattr(X, "reshape") and hasattr(X, "dtype"):
         return _read_tensor(X)
@@ -118,9 +123,11 @@ def _read_array(X: Any) -> Features:
     if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]):
         array = np.stack(list(array))  # a column with a vector in each cell
     if array.dtype.kind in "mMSTUV":
-        raise ValueError(f"X must hold numbers, not {array.dtype}. Encode it first.")
-    if array.dtype.kind not in "biuf":
-        array = to_numbers(array)
+        raise ValueError(f"X must hold numbers, not {array.dtype}. Pass text and dates in a frame.")
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported")
+    if array.dtype == object:
+        array = array.astype(np.float64)
     flat_shape = _flat_shape(array.shape)
     float64 = _is_wide(array.dtype)
     if array.dtype == np.bool_:

@@ -1,36 +1,41 @@
-"""The values and the column labels of pandas and polars frames."""
+"""pandas, polars and pyarrow frames as a whole: their labels, and the quick ways into them."""
 
+from __future__ import annotations
+
+import sys
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
 
-from .arrays import Array, to_numbers
+from .. import _core
+from .arrays import Array, bad_cell, not_finite
 
 
-def read_frame(frame: Any) -> Any:
-    """An array, or a sparse one if the frame has sparse columns."""
-    listed = getattr(frame, "dtypes", ())
+def is_frame(X: Any) -> bool:
+    return hasattr(type(X), "columns")
+
+
+def _is_pandas(X: Any) -> bool:
+    return isinstance(X, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+def plain_matrix(frame: Any) -> Any:
+    """The values of a frame of plain numbers, with no work for each column; otherwise None.
+
+    It is a sparse array if the frame has sparse columns.
+    """
+    if not _is_pandas(frame):
+        dtypes = set(getattr(frame, "dtypes", ()))
+        plain = len(dtypes) == 1 and str(*dtypes) in ("Float32", "Float64", "Int32", "Int64")
+        return np.asarray(frame) if plain else None
     # A Series is slow to walk, and a type slow to hash, so each run of one type is hashed once.
-    runs = groupby(listed.values.tolist() if hasattr(listed, "values") else listed)
-    dtypes = {dtype for dtype, _ in runs}
-    if any(map(_omits_zeros, dtypes)):
-        return _read_sparse_columns(frame)
-    # scikit-learn's conversion is for nullable types and the like, and takes ten times as long.
-    if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-        return frame.to_numpy(np.result_type(*dtypes))
-    if len(dtypes) == 1 and (array := np.asarray(frame)).dtype.kind in "biuf":
-        return array
-    try:
-        array = to_numbers(frame)
-        return array.astype(np.float64) if array.dtype == object else array
-    except (TypeError, ValueError):
-        for name in frame.columns:
-            _read_column(frame[name])  # names the one that is to blame
-        raise
+    dtypes = {dtype for dtype, _ in groupby(frame.dtypes.values.tolist())}
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return frame.to_numpy(np.result_type(*dtypes, bool))
+    if any(map(_omits_zeros, dtypes)) and all(dtype.kind in "biuf" for dtype in dtypes):
+        return _sparse_matrix(frame)
+    return None
 
 
 def _omits_zeros(dtype: Any) -> bool:
@@ -38,61 +43,106 @@ def _omits_zeros(dtype: Any) -> bool:
     return np.isscalar(fill) and bool(fill == 0)
 
 
-def _read_column(column: Any) -> Array:
-    problem = f"Column {column.name!r} of X holds {column.dtype}, not numbers. Encode it first."
-    if getattr(column.dtype, "kind", None) in ("m", "M"):
-        raise ValueError(problem)
-    try:
-        values = np.asarray(column)
-        return values if values.dtype.kind in "biuf" else to_numbers(column, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{problem} ({error})") from None
+def _sparse_matrix(frame: Any) -> Any:
+    from scipy import sparse
 
-
-def _read_sparse_columns(frame: Any) -> Any:
     values, rows, every_row = [], [], np.arange(len(frame))
     for _, column in frame.items():
-        omits = _omits_zeros(column.dtype)
-        values.append(column.array.sp_values if omits else _read_column(column))
-        rows.append(column.array.sp_index.to_int_index().indices if omits else every_row)
+        if _omits_zeros(column.dtype):
+            values.append(column.array.sp_values)
+            rows.append(column.array.sp_index.to_int_index().indices)
+        else:
+            dense = np.asarray(column)
+            values.append(
+                column.to_numpy(float, na_value=np.nan) if dense.dtype == object else dense
+            )
+            rows.append(every_row)
     starts = np.cumsum([0, *map(len, rows)])
     return sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), frame.shape)
 
 
+def series_of(frame: Any) -> list[Any]:
+    """The columns, as narwhals' series."""
+    import narwhals.stable.v2 as nw
+
+    if isinstance(frame, getattr(sys.modules.get("pyarrow"), "RecordBatch", ())):
+        frame = sys.modules["pyarrow"].Table.from_batches([frame])
+    return list(nw.from_native(frame, eager_only=True).iter_columns())
+
+
+def cells_of(frame: Any) -> list[list[Any]] | None:
+    """Each column as a list, if the library offers that. For a few rows it beats `series_of`."""
+    if hasattr(frame, "_iter_column_arrays"):  # pandas' public ways build a Series for each
+        return [array.tolist() for array in frame._iter_column_arrays()]
+    if hasattr(frame, "column_names"):
+        return [column.to_pylist() for column in frame.columns]
+    return [column.to_list() for column in frame] if hasattr(frame, "get_columns") else None
+
+
+def _labels(frame: Any) -> Any:
+    if _is_pandas(frame):  # whose columns may be named like any attribute
+        return frame.columns
+    if not hasattr(frame, "shape"):
+        raise TypeError(f"X is a lazy {type(frame).__name__}. Collect its rows first.")
+    return frame.column_names if hasattr(frame, "column_names") else frame.columns
+
+
 def column_labels(X: Any) -> Array | None:
-    """A frame's feature names, as objects, or the integers that stand in their place."""
-    if not hasattr(X, "columns"):
+    """A frame's labels, as integers if they all are, and otherwise as objects."""
+    if not is_frame(X):
         return None
-    kind = getattr(X.columns, "inferred_type", None)
-    if kind == "integer":
-        return np.asarray(X.columns, dtype=np.int64)
-    if kind == "string" and X.columns.is_unique and not X.columns.hasnans:
-        return np.array(X.columns, dtype=object)  # scikit-learn takes longer than a small fit
-    probe = BaseEstimator()
-    validate_data(probe, X, skip_check_array=True, ensure_2d=False)
-    return getattr(probe, "feature_names_in_", None)
+    labels = _labels(X)
+    if getattr(labels, "inferred_type", None) == "integer":
+        return np.asarray(labels, dtype=np.int64)
+    return np.fromiter(labels.tolist() if hasattr(labels, "tolist") else labels, dtype=object)
+
+
+def column_name(X: Any, at: int) -> str:
+    """How a message refers to a column."""
+    labels = column_labels(X)
+    return repr(at if labels is None else labels.tolist()[at])
+
+
+def column_of(given: Any, at: int | None = None) -> str | None:
+    """The same for a matrix of any kind, or without `at` for a vector that may have a name."""
+    if at is not None:
+        return column_name(given, int(at))
+    name = getattr(given, "name", None)
+    return None if name is None or name == "" else repr(name)
+
+
+def check_cells(values: Array, name: str, given: Any) -> None:
+    """Raise for the first NaN, infinity or NaT among the `values` that were read from `given`."""
+    kind = values.dtype.kind
+    if (kind == "f" and not _core.all_finite(values)) or (kind in "mM" and np.isnat(values).any()):
+        cell = np.unravel_index(np.argmin(np.isfinite(values)), values.shape)
+        row, column = int(cell[0]), column_of(given, *map(int, cell[1:]))
+        if kind == "f":
+            raise not_finite(name, values[cell], row, column)
+        raise bad_cell(name, "NaT", row, column)
 
 
 def are_names(labels: Array | None) -> bool:
-    return labels is not None and labels.dtype == object
+    """Whether the labels are what scikit-learn calls feature names."""
+    return labels is not None and labels.dtype == object and all(isinstance(x, str) for x in labels)
 
 
 def same_labels(labels: Array | None, X: Any) -> bool:
     """A quick test that settles most predictions."""
-    if not hasattr(X, "columns"):
+    if not is_frame(X):
         return not are_names(labels)
     if labels is None:
         return False
-    if isinstance(X.columns, list):
-        return bool(labels.tolist() == X.columns)
-    given = np.asarray(X.columns)
-    return labels.tolist() == given.tolist() if are_names(labels) else np.array_equal(labels, given)
+    given = _labels(X)
+    if labels.dtype != object:
+        return np.array_equal(labels, given)
+    return bool(labels.tolist() == (given.tolist() if hasattr(given, "tolist") else list(given)))
 
 
 def labels_conflict(fitted: Array | None, given: Array | None) -> bool:
     """Integers may be mere positions, so they conflict only if they come in another order."""
-    if fitted is None or given is None or np.array_equal(fitted, given):
+    if fitted is None or given is None or fitted.dtype != given.dtype:
         return False
-    if are_names(fitted) or are_names(given):
-        return are_names(fitted) and are_names(given)
-    return np.array_equal(np.sort(fitted), np.sort(given))
+    if fitted.dtype == object:  # `repr` makes a label that is NaN equal to itself
+        return fitted.tolist() != given.tolist() and repr(fitted.tolist()) != repr(given.tolist())
+    return not np.array_equal(fitted, given) and np.array_equal(np.sort(fitted), np.sort(given))

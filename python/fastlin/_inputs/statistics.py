@@ -30,6 +30,14 @@ class ColumnStatistics:
 
     table: Floats
 
+    @classmethod
+    def of_constants(cls, values: Floats, weight: float) -> ColumnStatistics:
+        """The statistics of rows of that total weight, which all hold these values."""
+        if not len(values):
+            return cls(np.empty((7, 0)))
+        data = _core.Dataset(values[None], float64=True, weights=np.array([weight]))
+        return cls(_core.column_statistics(data))
+
     @property
     def weight(self) -> float:
         """The rows' total weight."""

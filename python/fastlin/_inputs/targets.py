@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, Floats, check_finite, to_numpy
+from .arrays import Array, Floats, bad_cell, is_missing, to_numpy
+from .frames import check_cells, column_of
 
 _TABLE_SPAN = 1 << 16  # integer labels within this range are counted, not sorted
 _PROBABILITY_SLACK = 1e-2  # leaves room for rows that were rounded to 16 bits
@@ -54,16 +55,14 @@ def read_target(given: Any, rows: int, name: str = "y") -> Array:
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported")
     if y.dtype.kind in "OT":
-        y = _read_objects(y.astype(object, copy=False), name)
+        y = _read_objects(y.astype(object, copy=False), name, given)
     elif not y.dtype.isnative:
         y = y.astype(y.dtype.newbyteorder("="))
-    check_finite(y, name)
-    if y.dtype.kind in "mM" and np.isnat(y).any():
-        raise ValueError(f"{name} contains NaT at row {np.nonzero(np.isnat(y))[0][0]}")
+    check_cells(y, name, given)
     return y
 
 
-def _read_objects(y: Array, name: str) -> Array:
+def _read_objects(y: Array, name: str, given: Any) -> Array:
     try:
         distinct = set(y.flat)
     except TypeError as error:
@@ -71,9 +70,9 @@ def _read_objects(y: Array, name: str) -> Array:
             f"Each cell of {name} must hold one label or number ({error}). For lists of labels, "
             "use scikit-learn's MultiLabelBinarizer."
         ) from None
-    if any(map(_is_missing, distinct)):
-        row = next(at for at, value in enumerate(y.flat) if _is_missing(value)) // y[:1].size
-        raise ValueError(f"{name} contains a missing value (None or NaN) at row {row}")
+    if any(map(is_missing, distinct)):
+        row, *column = next(cell for cell, value in np.ndenumerate(y) if is_missing(value))
+        raise bad_cell(name, "a missing value (None or NaN)", row, column_of(given, *column))
     if all(isinstance(value, (Real, np.bool_)) for value in distinct):
         return np.array(y.tolist()).reshape(y.shape)
     return y
@@ -91,11 +90,6 @@ def plain_labels(labels: Array) -> Array:
     return np.array(values.tolist()) if set(map(type, values)) == {int} else values
 
 
-def _is_missing(value: Any) -> bool:
-    same = value == value  # pandas' NA answers neither True nor False
-    return value is None or not (same is True or same is np.True_)
-
-
 def read_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> Floats | None:
     if sample_weight is None:
         return None
@@ -107,7 +101,7 @@ def read_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> 
         weights = np.full(rows, weights)
     if weights.shape != (rows,):
         raise ValueError(f"{name} must have shape ({rows},), not {weights.shape}")
-    check_finite(weights, name)
+    check_cells(weights, name, sample_weight)
     if rows and weights.min() < 0:
         raise ValueError(f"{name} is negative at row {np.argmax(weights < 0)}")
     return weights
@@ -135,11 +129,13 @@ def _check_columns(y: Array, coding: Coding, name: str) -> None:
         raise ValueError(f"{name} has shape {y.shape}, but {coding.width} column(s) are expected")
 
 
-def describe_classes(y: Array, *, soft: bool) -> Coding:
+def describe_classes(y: Array, *, soft: bool, multilabel: bool = False) -> Coding:
     """With `soft`, a matrix is rows of class probabilities."""
     if y.ndim == 2 and y.shape[1] > 1:
-        form: Form = "labels" if soft else "one_hot" if _is_one_hot(y) else "multilabel"
-        return Coding(form, y.shape[1], y.dtype, np.arange(y.shape[1]))
+        form: Form = "multilabel" if multilabel or not _is_one_hot(y) else "one_hot"
+        return Coding("labels" if soft else form, y.shape[1], y.dtype, np.arange(y.shape[1]))
+    if multilabel:
+        raise ValueError("With multilabel=True, y needs a column for each of two or more labels")
     return labelled(distinct_labels(y.reshape(-1)))
 
 

@@ -15,18 +15,18 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from .._fit import Given, Settings, fit, prepare
+from .._fitted import effects
 from .._fitted.file import write_model
 from .._fitted.predictor import Predictor
 from .._fitted.state import Fitted
 from .._fitted.used_columns import widened
 from .._inputs.arrays import Array, Floats, read_only
-from .._inputs.columns import check_columns
-from .._inputs.features import Features, read_features
+from .._inputs.features import Features
 from .._inputs.frames import are_names
 from .._inputs.offsets import read_offsets
 from .._inputs.ranks import Ranks
 from .._keywords import keyword_settings, unknown_setting
-from .._settings import check_choice, check_flag, check_number, reject
+from .._settings import check_choice, check_count, check_flag, check_number, reject
 from ..solvers import LBFGS, SGD, Adam, Exact, Solver
 from ._configured import describe
 
@@ -45,6 +45,9 @@ SETTINGS_DOC = """solver : SGD, Adam, LBFGS or Exact, optional
         True centres each column and divides it by its spread; rows of unit length share one
         spread. A regressor's targets are standardised too. A pair is broadcast against a row's
         shape. X is never copied for this.
+    bins : int, optional
+        Turns each numeric column into a piecewise-linear curve over up to this many quantile
+        intervals, level beyond the data. A linear model becomes an additive one.
     fit_intercept : bool
         With False, nothing is centred.
     device : {"cpu", "cuda", "cuda:N"}, optional
@@ -82,6 +85,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
     l2: float | Literal["auto"] = "auto"
     l1: float = 0.0
     standardize: bool | tuple[Any, Any] = True
+    bins: int | None = None
     fit_intercept: bool = True
     device: str | None = None
     precision: Literal["full", "tf32"] = "full"
@@ -112,7 +116,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         X : array, memmap, frame, sparse matrix or DLPack tensor of shape (rows, ...)
-            Axes beyond the second are flattened.
+            Axes beyond the second are flattened. A frame may hold text, categories, dates and gaps.
         y : array-like of shape (rows,) or (rows, outputs)
         sample_weight : array-like of shape (rows,), optional
         offset : number, or array-like of shape (rows,) or (rows, outputs), optional
@@ -213,8 +217,13 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
-        """The number of values in a row."""
-        return self._predictor().architecture.widths[0]
+        """The number of values in a row, or of columns in a frame."""
+        return effects.count_columns(self._state())
+
+    @property
+    def term_names_(self) -> Array:
+        """What each weight of the first layer multiplies: "age", "job=nurse", "pay is missing"."""
+        return np.array(effects.term_names(self._state()), dtype=object)
 
     @property
     def feature_names_in_(self) -> Array:
@@ -267,9 +276,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     def _read(self, X: Any, offset: Any) -> tuple[Fitted, Features, Floats | None]:
         """Check the rows to predict on."""
-        fitted, features = self._state(), read_features(X)
-        predictor = fitted.predictor
-        check_columns(X, features, predictor.row_shape, fitted.feature_names, type(self).__name__)
+        fitted = self._state()
+        predictor, features = fitted.predictor, fitted.expects(type(self).__name__).read(X)
         fitted.check_offset(offset)
         outputs = predictor.architecture.widths[-1]
         return fitted, features, read_offsets(offset, features.shape[0], fitted.coding, outputs)
@@ -287,6 +295,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
             isinstance(self.standardize, (tuple, list)) and len(self.standardize) == 2
         ):
             reject("standardize", self.standardize, "True, False or a pair (mean, std)")
+        if self.bins is not None:
+            check_count("bins", self.bins)
         check_flag("fit_intercept", self.fit_intercept)
         check_flag("warm_start", self.warm_start)
         check_choice("precision", self.precision, ("full", "tf32"))
@@ -311,4 +321,5 @@ class Model(BaseEstimator):  # type: ignore[misc]
             seed,
             bool(self.warm_start),
             self.verbose,
+            None if self.bins is None else int(self.bins),
         )

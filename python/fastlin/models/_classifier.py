@@ -21,11 +21,13 @@ from .._inputs.targets import (
     read_weights,
 )
 from .._keywords import keyword_settings
-from .._settings import check_number, reject
+from .._settings import check_flag, check_number, reject
 from ._base import Model
 
 CLASS_WEIGHT_DOC = """class_weight : dict or "balanced", optional
         A factor on the weight of each class's rows. "balanced" evens out the classes' totals."""
+MULTILABEL_DOC = """multilabel : bool
+        Reads a 2-D y as a 0 or 1 for each label, even if every row happens to hold one 1."""
 
 
 def _has_probabilities(model: Model) -> bool:
@@ -110,4 +112,6 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
                 check_number(f"class_weight[{label!r}]", factor)
         elif not (weights is None or (isinstance(weights, str) and weights == "balanced")):
             reject("class_weight", weights, 'None, "balanced" or a dict')
-        return super()._settings()._replace(task=self._task, class_weight=weights)
+        check_flag("multilabel", multilabel := getattr(self, "multilabel", False))
+        settings = super()._settings()
+        return settings._replace(task=self._task, class_weight=weights, multilabel=bool(multilabel))

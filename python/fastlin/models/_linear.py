@@ -3,18 +3,19 @@
 from typing import Any
 
 from .._fit import Settings
+from .._fitted.effects import importances
 from .._inputs.arrays import Floats
 from .._keywords import keyword_settings
 from ..solvers import LBFGS, SGD, Adam, Exact
 from ._base import SETTINGS_DOC, Model
-from ._classifier import CLASS_WEIGHT_DOC, Classifier
+from ._classifier import CLASS_WEIGHT_DOC, MULTILABEL_DOC, Classifier
 from ._regressor import REGRESSION_DOC, Regressor
 
 
 class Linear(Model):
     @property
     def coef_(self) -> Floats:
-        """The weights on the raw features: the outputs are ``X @ coef_.T + intercept_``."""
+        """The weights on the raw terms. An array's outputs are ``X @ coef_.T + intercept_``."""
         fitted = self._state()
         [(weights, _)] = fitted.predictor.raw_layers
         return weights[:, 0] if fitted.coding.form == "vector" else weights.T
@@ -25,6 +26,11 @@ class Linear(Model):
         fitted = self._state()
         [(_, intercepts)] = fitted.predictor.raw_layers
         return intercepts[0] if fitted.coding.form == "vector" else intercepts
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each column of X, the standard deviation of what it adds to the outputs."""
+        return importances(self._state())
 
 
 @keyword_settings
@@ -61,7 +67,10 @@ class LogisticRegression(Linear, Classifier):
     ----------
     {SETTINGS_DOC}
     {CLASS_WEIGHT_DOC}
+    {MULTILABEL_DOC}
     """
+
+    multilabel: bool = False
 
 
 @keyword_settings

@@ -13,7 +13,7 @@ from .._keywords import keyword_settings
 from .._settings import check_choice, check_count, check_number
 from ..solvers import LBFGS
 from ._base import SETTINGS_DOC, Model
-from ._classifier import CLASS_WEIGHT_DOC, Classifier
+from ._classifier import CLASS_WEIGHT_DOC, MULTILABEL_DOC, Classifier
 from ._regressor import REGRESSION_DOC, Regressor
 
 _LAYERS_DOC = """hidden_layer_sizes : sequence of int
@@ -66,9 +66,11 @@ class MLPClassifier(MLP, Classifier):
         probabilities.
     {SETTINGS_DOC}
     {CLASS_WEIGHT_DOC}
+    {MULTILABEL_DOC}
     """
 
     loss: Literal["cross_entropy", "squared_error"] = "cross_entropy"
+    multilabel: bool = False
 
     def _settings(self) -> Settings:
         check_choice("loss", self.loss, ("cross_entropy", "squared_error"))

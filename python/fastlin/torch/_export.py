@@ -47,6 +47,8 @@ def to_module(model: Any) -> nn.Sequential:
     """
     if not hasattr(model, "_predictor"):
         raise TypeError(f"to_module takes a fastlin model, not {type(model).__name__}")
+    if (encoding := model._state().encoding) and encoding.rules:
+        raise ValueError("to_module needs a model of plain numbers: no levels, dates, gaps or bins")
     predictor = model._predictor()
     architecture, features = predictor.architecture, predictor.features
     dtype = torch.float64 if architecture.float64 else torch.float32

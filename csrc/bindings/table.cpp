@@ -1,0 +1,105 @@
+// A table's columns as rows of terms. fastlin/_inputs/tables.py says what the terms are.
+#include "cpu/table.hpp"
+
+#include <limits>
+
+#include "bindings/host_arrays.hpp"
+
+namespace fastlin::bindings {
+namespace {
+
+using cpu::TableColumn;
+
+template <class T>
+using Packed = py::array_t<T, py::array::c_style | py::array::forcecast>;
+
+TableColumn::Cell cell_type(const py::dtype& dtype) {
+  using enum TableColumn::Cell;
+  const auto size = dtype.itemsize();
+  if (dtype.kind() == 'f' && (size == 4 || size == 8)) return size == 4 ? float32 : float64;
+  if (dtype.kind() == 'i') return size == 1 ? int8 : size == 2 ? int16 : size == 4 ? int32 : int64;
+  if (size == 1) return uint8;
+  throw py::type_error("a table's cells must be bytes, signed integers, float32 or float64");
+}
+
+// Column `at` of a matrix, or a vector.
+TableColumn cells_of(const py::array& array, Index rows, Index at = 0) {
+  if (array.shape(0) != rows) throw py::value_error("a table's columns differ in length");
+  const char* first =
+      static_cast<const char*>(array.ndim() == 2 && rows ? array.data(0, at) : array.data());
+  return {first, array.strides(0), cell_type(array.dtype())};
+}
+
+py::tuple lower_table(py::handle cells, const py::dict& lookups, Index rows,
+                      const Packed<std::int32_t>& layout, const Packed<double>& fills,
+                      const Packed<double>& knots, Index terms, bool float64, bool dense) {
+  const auto rules = layout.unchecked<2>();
+  const bool is_matrix = py::isinstance<py::array>(cells);
+  std::vector<TableColumn> columns;
+  for (Index j = 0; j < rules.shape(0); ++j) {
+    TableColumn column = is_matrix ? cells_of(cells.cast<py::array>(), rows, j)
+                                   : cells_of(cells[py::int_(j)].cast<py::array>(), rows);
+    column.category = rules(j, 0) < 0;
+    column.first_term = rules(j, 0);
+    column.gap_term = rules(j, 1);
+    column.knots = {knots.data() + rules(j, 2), knots.data() + rules(j, 3)};
+    column.fill = fills.at(j);
+    columns.push_back(column);
+  }
+  std::vector<Packed<std::int32_t>> kept;
+  for (const auto [j, lookup] : lookups) {
+    const auto& array = kept.emplace_back(lookup.cast<Packed<std::int32_t>>());
+    columns.at(j.cast<std::size_t>()).terms = {array.data(), std::size_t(array.size())};
+  }
+  std::string findings(columns.size(), 0);
+  const cpu::Table table{columns, rows, reinterpret_cast<std::uint8_t*>(findings.data())};
+
+  if (dense) {
+    const Host out(real_type(float64), rows, terms);
+    {
+      const WithoutGil released;
+      table.write_dense(out.matrix);
+    }
+    return py::make_tuple(out.array, py::bytes(findings));
+  }
+  const auto vector = [](DType dtype, Index size) {
+    return Host(py::array(numpy_type(dtype), py::array::ShapeContainer{size}), dtype, size, 1, "");
+  };
+  const bool wide = 3.0 * rows * columns.size() > std::numeric_limits<std::int32_t>::max();
+  const Host offsets = vector(wide ? DType::int64 : DType::int32, rows + 1);
+  Index entries;
+  {
+    const WithoutGil released;
+    entries = table.count_entries(offsets.matrix);
+  }
+  const Host indices = vector(offsets.matrix.dtype, entries);
+  const Host values = vector(real_type(float64), entries);
+  {
+    const WithoutGil released;
+    table.write_sparse(offsets.matrix, indices.matrix, values.matrix);
+  }
+  return py::make_tuple(py::make_tuple(values.array, indices.array, offsets.array, terms),
+                        py::bytes(findings));
+}
+
+py::array tally_codes(const py::array& codes, Index levels, py::handle weights) {
+  const Index rows = codes.shape(0);
+  const TableColumn column = cells_of(codes, rows);
+  std::optional<Host> given;
+  if (!weights.is_none()) given.emplace(weights, DType::float64, rows, 1, "weights");
+  std::vector<double> totals(levels + 1);
+  {
+    const WithoutGil released;
+    cpu::tally_codes(column, rows, given ? given->matrix.at<double>() : nullptr, totals);
+  }
+  return Packed<double>(totals.size(), totals.data());
+}
+
+}  // namespace
+
+void bind_table(py::module_& module) {
+  module.def("lower_table", lower_table);
+  module.def("tally_codes", tally_codes);
+}
+
+}  // namespace fastlin::bindings

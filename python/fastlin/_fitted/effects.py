@@ -1,0 +1,81 @@
+"""What each input column adds to a linear model's outputs."""
+
+import math
+
+import numpy as np
+
+from .._inputs.arrays import Floats
+from .._inputs.table.encoding import Category, Number
+from .state import Fitted
+
+
+def column_names(fitted: Fitted) -> list[str]:
+    if fitted.feature_names is not None and fitted.feature_names.dtype == object:
+        return list(map(str, fitted.feature_names))
+    labels = range(count_columns(fitted)) if fitted.feature_names is None else fitted.feature_names
+    return [f"x{label}" for label in labels]
+
+
+def term_names(fitted: Fitted) -> list[str]:
+    columns = column_names(fitted)
+    return fitted.encoding.names(columns) if fitted.encoding else columns
+
+
+def count_columns(fitted: Fitted) -> int:
+    return fitted.encoding.columns if fitted.encoding else math.prod(fitted.predictor.row_shape)
+
+
+def term_moments(fitted: Fitted) -> tuple[Floats, Floats]:
+    """Each term's mean and variance over the training rows."""
+    statistics, scaling = fitted.seen.features, fitted.predictor.features
+    if statistics:
+        return statistics.mean, statistics.variance
+    if scaling:  # as the user gave them
+        return scaling.shift, scaling.scale**-2
+    raise AttributeError(
+        "The fit did not measure the columns, since it had standardize=False and a solver with a "
+        "numeric lr and epochs"
+    )
+
+
+def importances(fitted: Fitted) -> Floats:
+    """The deviation of each column's effect over the training rows. Outputs add as squares."""
+    [(weights, _)], encoding = fitted.predictor.raw_layers, fitted.encoding
+    means, variances = term_moments(fitted)
+    squares = np.square(np.sqrt(variances)[:, None] * weights).sum(axis=1)
+    if encoding and encoding.rules:
+        squares, gap_row = np.add.reduceat(squares, encoding.starts[:-1]), encoding.gap_row
+        for at, rule in encoding.rules.items():
+            own = encoding.terms_of(at)
+            if isinstance(rule, Category):
+                squares[at] = _weighted(
+                    means[own], weights[own] - _weighted(means[own], weights[own]), 2
+                ).sum()
+            else:
+                squares[at] += 2 * _covariances(
+                    rule, weights[own], means[own], variances[own], gap_row[own]
+                )
+    return np.asarray(np.sqrt(np.maximum(squares, 0)))
+
+
+def _weighted(shares: Floats, weights: Floats, power: int = 1) -> Floats:
+    return np.asarray(np.einsum("t,to->o", shares, weights**power))
+
+
+def _covariances(
+    rule: Number, weights: Floats, means: Floats, variances: Floats, gap_row: Floats
+) -> float:
+    """The sum over all pairs of a column's terms of the covariance of their effects."""
+    total = 0.0
+    if rule.marks_gaps:
+        moved = _weighted((gap_row - means)[:-1], weights[:-1])
+        total += float(means[-1] * (weights[-1] * moved).sum())
+        weights, means, variances = weights[:-1], means[:-1], variances[:-1]
+    if len(means) > 1:
+        # The knots' terms sum to 1, and each overlaps only its neighbours. So its mean less its
+        # mean square is the sum of its mean products with those two.
+        signs = (-1.0) ** np.arange(len(means))
+        overlaps = (signs * (signs * (means - variances - means**2)).cumsum())[:-1]
+        total += float(_weighted(overlaps, weights[:-1] * weights[1:]).sum())
+        total -= float((_weighted(means, weights) ** 2 - _weighted(means**2, weights, 2)).sum()) / 2
+    return total

@@ -1,0 +1,1 @@
+"""Tables: reading their columns, learning an encoding from them, and applying it."""

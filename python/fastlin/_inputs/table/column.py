@@ -1,0 +1,160 @@
+"""One column of a frame, as numbers or as codes for its distinct values."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..arrays import Array, is_missing
+
+Unit: TypeAlias = Literal["number", "date", "duration"]  # the last two count days
+
+_DAY = datetime.timedelta(days=1)
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
+_NATIVE_CELLS = {np.dtype(name) for name in ("i1", "u1", "i2", "i4", "i8", "f4", "f8")}
+
+
+class Numbers(NamedTuple):
+    values: Array  # NaN for a gap
+    unit: Unit = "number"
+
+
+class Codes(NamedTuple):
+    codes: Array  # places among `values`; -1 for a gap
+    values: list[Any]  # may repeat, and may hold None for a gap
+    declared: bool = False  # whether the frame's own type says that this is a category
+    has_gap_code: bool = True  # False if -1 is known not to occur
+
+
+Column: TypeAlias = Numbers | Codes
+
+
+def read_series(series: Any, *, as_codes: bool = False) -> Column:
+    """Read a narwhals series. Text, categories and Python objects become codes."""
+    import narwhals.stable.v2 as nw
+
+    dtype = series.dtype
+    if dtype.is_nested():
+        raise TypeError(f"its type is {dtype}")
+    declared = isinstance(dtype, (nw.Categorical, nw.Enum))
+    text = isinstance(dtype, nw.String)
+    if not (as_codes or declared or text):
+        if isinstance(dtype, (nw.Decimal, nw.Int128, nw.UInt128)):
+            series = series.cast(nw.Float64)
+        values = series.to_numpy()
+        if values.dtype.kind != "O":
+            return read_numbers(values)
+    return Codes(*_factorized(series, declared or text), declared)
+
+
+def read_numbers(values: Array) -> Numbers:
+    kind = values.dtype.kind
+    if kind == "M":
+        return Numbers((values - np.datetime64(0, "D")) / np.timedelta64(1, "D"), "date")
+    if kind == "m":
+        return Numbers(values / np.timedelta64(1, "D"), "duration")
+    if kind not in "biuf":
+        raise TypeError("Complex data not supported" if kind == "c" else f"it holds {values.dtype}")
+    return Numbers(_as_cells(values))
+
+
+def read_cells(cells: list[Any]) -> Codes:
+    return Codes(np.arange(len(cells)), _marking_gaps(cells), has_gap_code=False)
+
+
+def _as_cells(values: Array) -> Array:
+    """In a type that the native code reads."""
+    if values.dtype == np.bool_:
+        return values.view(np.uint8)
+    if values.dtype in _NATIVE_CELLS and values.flags.aligned:
+        return values
+    return values.astype(np.float32 if values.itemsize <= 2 else np.float64)
+
+
+def _factorized(series: Any, text_or_category: bool) -> tuple[Array, list[Any]]:
+    """By the library's own hashing, which makes no Python object for a row."""
+    native, library = series.to_native(), series.implementation
+    module = library.to_native_namespace()
+    if library.is_pandas_like():
+        if native.dtype.name == "category":
+            codes, values = native.array.codes, native.dtype.categories.tolist()
+        else:
+            codes, distinct = native.array.factorize()
+            values = distinct.tolist()
+    elif library.is_pyarrow() and text_or_category:
+        encoded = native.dictionary_encode().unify_dictionaries().combine_chunks()
+        codes = encoded.indices.cast("int32").fill_null(-1).to_numpy()
+        values = encoded.dictionary.to_pylist()
+    elif library.is_polars() and text_or_category:
+        distinct = native.unique().drop_nulls().cast(module.String).sort()
+        physical = native.cast(module.Enum(distinct)).to_physical()
+        codes, values = physical.cast(module.Int32).fill_null(-1).to_numpy(), distinct.to_list()
+    else:
+        places: dict[Any, int] = {}
+        codes = np.array([places.setdefault(cell, len(places)) for cell in series.to_list()], int)
+        values = list(places)
+    return _as_cells(np.asarray(codes)), _marking_gaps(values)
+
+
+def _marking_gaps(values: list[Any]) -> list[Any]:
+    """CSV readers differ on whether an empty cell of text is a gap, so here it always is."""
+    return [
+        value if (value.strip() if isinstance(value, str) else not is_missing(value)) else None
+        for value in values
+    ]
+
+
+def as_numbers(column: Column) -> Numbers | None:
+    """The column's numbers, dates or durations; None if it holds anything else, or only gaps."""
+    if isinstance(column, Numbers):
+        return column
+    first = next((value for value in column.values if value is not None), None)
+    for unit, kinds, convert in _CONVERSIONS:
+        if isinstance(first, kinds):
+            try:
+                numbers = [np.nan if value is None else convert(value) for value in column.values]
+            except (TypeError, ValueError):
+                return None
+            return Numbers(np.array([*numbers, np.nan])[column.codes], unit)
+    if hasattr(first, "start_time"):  # pandas' periods
+        starts = [getattr(value, "start_time", value) for value in column.values]
+        return as_numbers(column._replace(values=starts))
+    return None
+
+
+def _number(value: Any) -> float:
+    if not isinstance(value, _NUMBERS):
+        raise TypeError
+    return float(value)
+
+
+def _date(value: Any) -> float:
+    """Days since 1970 began in UTC. Text counts only in ISO 8601's form, which has one reading."""
+    if isinstance(value, np.datetime64):
+        return float(read_numbers(np.array([value])).values[0])
+    if isinstance(value, str) and _ISO_DATE.match(value):
+        value = datetime.datetime.fromisoformat(value.strip())
+    elif not isinstance(value, datetime.datetime):
+        value = datetime.datetime.combine(value, datetime.time())
+    return float(((value if value.tzinfo else value.replace(tzinfo=datetime.UTC)) - _EPOCH) / _DAY)
+
+
+def _duration(value: Any) -> float:
+    if isinstance(value, datetime.time):
+        return _date(datetime.datetime.combine(_EPOCH, value))
+    return float(value / (np.timedelta64(1, "D") if isinstance(value, np.generic) else _DAY))
+
+
+_NUMBERS = (float, int, Real, Decimal, np.bool_)
+_CONVERSIONS: tuple[tuple[Unit, tuple[type, ...], Callable[[Any], float]], ...] = (
+    ("duration", (datetime.timedelta, datetime.time, np.timedelta64), _duration),
+    ("number", _NUMBERS, _number),
+    ("date", (datetime.date, np.datetime64, str), _date),
+)

@@ -1,0 +1,167 @@
+"""Reading a frame column by column, or an array that is to be treated as one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ... import _core
+from ..arrays import Array, not_finite, to_numpy
+from ..features import Features, read_features
+from ..frames import cells_of, column_name, is_frame, plain_matrix, series_of
+from .column import Codes, Column, Numbers, as_numbers, read_cells, read_numbers, read_series
+from .encoding import Category, Encoding, Number
+
+T = TypeVar("T")
+
+_FEW_ROWS = 16  # are quicker to read as Python objects
+_MANY_ROWS = 20_000  # pay for a thread for each column
+_HOLDINGS = {"number": "numbers", "date": "dates", "duration": "durations"}
+
+
+class Table(NamedTuple):
+    """X as one matrix, if it is all plain numbers, and otherwise as columns."""
+
+    source: Any
+    name: str  # for messages
+    shape: tuple[int, int]
+    whole: Features | None
+    columns: list[Column]
+
+    @property
+    def float64(self) -> bool:
+        """As for an array of these columns. Levels alone give no cause to choose float32."""
+        if self.whole:
+            return self.whole.float64
+        types = {column.values.dtype for column in self.columns if isinstance(column, Numbers)}
+        coded = any(isinstance(column, Codes) for column in self.columns)
+        narrow = all(dtype.itemsize <= (4 if dtype.kind == "f" else 2) for dtype in types)
+        return not narrow or (coded and np.dtype(np.float32) not in types)
+
+    def describe(self, at: int) -> str:
+        return f"Column {column_name(self.source, at)} of {self.name}"
+
+    def unreadable(self, at: int, error: TypeError) -> ValueError:
+        problem = f"must hold one number, date or level in each cell ({error})"
+        return ValueError(f"{self.describe(at)} {problem}. Drop it, or spread it over columns.")
+
+    def by_columns(self) -> Table:
+        if not self.whole:
+            return self
+        if self.whole.sparse and not is_frame(self.source):
+            raise ValueError(
+                f"bins and the marking of gaps need a dense {self.name}, not a sparse one"
+            )
+        if self.whole.sparse:
+            return _read_columns(self.source, self.name, None)
+        columns: list[Column] = [read_numbers(values) for values in to_numpy(self.whole.matrix).T]
+        return self._replace(whole=None, columns=columns)
+
+    def map(self, function: Callable[[int], T]) -> list[T]:
+        """`function` of each column's place. The libraries release the GIL for long columns."""
+
+        def named(at: int) -> T:
+            try:
+                return function(at)
+            except TypeError as error:
+                raise self.unreadable(at, error) from None
+
+        rows, columns = self.shape
+        if rows < _MANY_ROWS or (threads := min(_core.get_num_threads(), columns)) < 2:
+            return [named(at) for at in range(columns)]
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(named, range(columns)))
+
+
+def read_table(
+    X: Any, encoding: Encoding | None, name: str = "X", *, fitting: bool = False
+) -> Table:
+    """Read a frame or an array. An `encoding` says which columns to read as levels."""
+    matrix = X
+    if is_frame(X):
+        shape = tuple(X.shape)
+        few = encoding and encoding.rules and not fitting and shape[0] <= _FEW_ROWS
+        if few and (cells := cells_of(X)) is not None:
+            return Table(X, name, shape, None, [read_cells(column) for column in cells])
+        matrix = None if encoding and encoding.categories else plain_matrix(X)
+        if matrix is None and shape[1]:
+            return _read_columns(X, name, encoding)
+        matrix = np.empty(shape) if matrix is None else matrix
+    elif encoding and not all(_takes_numbers(rule) for rule in encoding.rules.values()):
+        raise ValueError(
+            f"The model was fitted on a frame with text, categories or dates, so {name} must be a "
+            f"frame too, not a {type(X).__name__}"
+        )
+    whole = read_features(matrix, fitting=fitting)
+    columns = whole.matrix[3] if whole.sparse else whole.matrix.shape[1]
+    return Table(X, name, (whole.shape[0], columns), whole, [])
+
+
+def _takes_numbers(rule: Number | Category) -> bool:
+    return rule.empty if isinstance(rule, Category) else rule.unit == "number"
+
+
+def _read_columns(frame: Any, name: str, encoding: Encoding | None) -> Table:
+    table, series = Table(frame, name, tuple(frame.shape), None, []), series_of(frame)
+    coded = {at for at, rule in encoding.categories.items() if not rule.empty} if encoding else ()
+
+    def read(at: int) -> Column:
+        column = read_series(series[at], as_codes=at in coded)
+        if isinstance(column, Codes) and not (column.declared or at in coded):
+            return as_numbers(column) or column
+        return column
+
+    return table._replace(columns=table.map(read))
+
+
+def read_numeric(X: Any, name: str = "X", *, fitting: bool = False) -> Features:
+    """Any X, for a model with no encoding: a frame must be all numbers, as an array is."""
+    if not is_frame(X):
+        return read_features(X, fitting=fitting)
+    table = read_table(X, None, name, fitting=fitting)
+    if table.whole:
+        return table.whole
+
+    def numbers(at: int) -> Array:
+        column = table.columns[at]
+        if isinstance(column, Codes):
+            column = column._replace(values=list(map(_parsed, column.values)))
+        return numbers_of(table, at, column, Number()).values
+
+    stacked = np.array(table.map(numbers), np.float64 if table.float64 else np.float32)
+    return read_features(stacked.T)
+
+
+def _parsed(value: Any) -> Any:
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def numbers_of(table: Table, at: int, column: Column, rule: Number) -> Numbers:
+    """A column that must hold what `rule` was made for, or only gaps."""
+    numbers = as_numbers(column)
+    if numbers and (numbers.unit == rule.unit or np.isnan(numbers.values).all()):
+        return numbers
+    if numbers:
+        found = _HOLDINGS[numbers.unit]
+    else:
+        assert isinstance(column, Codes)
+        values = [value for value in column.values if value is not None]
+        if not values:
+            return Numbers(np.full(table.shape[0], np.nan), rule.unit)
+        odd = next((value for value in values if isinstance(_parsed(value), str)), values[0])
+        found = f"values such as {odd!r}"
+    raise ValueError(
+        f"{table.describe(at)} holds {found}, but the model was fitted on "
+        f"{_HOLDINGS[rule.unit]} there. Convert it first."
+    )
+
+
+def infinity_in(table: Table, at: int, values: Array) -> ValueError:
+    row = int(np.isinf(values).argmax())
+    return not_finite(table.name, np.inf, row, column_name(table.source, at))

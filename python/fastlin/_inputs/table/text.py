@@ -1,0 +1,72 @@
+"""Telling text that names categories from text that would make a wrong model as categories."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+_NEARLY_ALL = 0.9
+_FEWEST_ROWS = 20  # below which cells may all be distinct by chance
+_MOST_NAMED_AMOUNTS = 32  # "36 months" and "60 months" are levels; hundreds of such are numbers
+_SAMPLE = 2000  # distinct values
+
+_DIGITS = r"[-+−(]?\s?[$€£¥₹]?\s?[-−]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?"
+_NUMERAL = re.compile(rf"[<>]?\s?{_DIGITS}[%$€£¥₹]?[-)]?")
+_AMOUNT = re.compile(rf"[<>]?\s?(?:[A-Z]{{3}}\s)?{_DIGITS}(?:(?<=\s)[^\d\s]{{1,8}})?")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){{1,2}}"
+    rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T, ]+\d.*)?",
+    re.IGNORECASE,
+)
+_GAP_MARK = re.compile(r"\W*(?:n\W?[ad]|nan|null|none|missing|unknown)?\W*", re.IGNORECASE)
+
+_AS_CATEGORY = "cast it to a category type: X[name].astype('category') in pandas"
+
+
+def check_text(weights: Mapping[Any, float], rows: int, name: str) -> None:
+    """Raise unless a column's distinct values, with their weights, can serve as levels.
+
+    `rows` counts the cells that are no gap.
+    """
+    values = [value for value in weights if value is not None]
+    sample = values[:: 1 + len(values) // _SAMPLE]
+    cells = {str(value).strip(): weights[value] for value in sample if not _GAP_MARK.fullmatch(str(value))}
+
+    def nearly_all(matches: Callable[[str], object]) -> bool:
+        found = [weight for cell, weight in cells.items() if matches(cell)]
+        shares = len(found) / len(cells), sum(found) / sum(cells.values())
+        return max(shares) >= _NEARLY_ALL
+
+    if cells and nearly_all(_DATE.fullmatch):
+        raise ValueError(
+            f"{name} holds dates as text, such as {_examples(sample, _DATE)}. Parse "
+            "them, as with pandas.to_datetime and its format= and errors='coerce'. If they are "
+            f"categories, {_AS_CATEGORY}."
+        )
+    for pattern in (_NUMERAL, _AMOUNT) if len(values) > _MOST_NAMED_AMOUNTS else (_NUMERAL,):
+        if cells and nearly_all(pattern.fullmatch):
+            raise ValueError(
+                f"{name} is text that is nearly all numerals, such as "
+                f"{_examples(sample, pattern)}, which is ambiguous. If they are numbers, convert "
+                "them: read_csv takes decimal=, thousands= and na_values=, or use "
+                f"pandas.to_numeric. If they are codes, {_AS_CATEGORY}."
+            )
+    if rows >= _FEWEST_ROWS and len(values) >= _NEARLY_ALL * rows:
+        raise ValueError(
+            f"{name} is text that is nearly all distinct ({len(values)} values in "
+            f"{rows} rows, such as {_quoted(values[0])}), as identifiers and prose are. Drop it, "
+            f"or turn prose into features first. If they are levels, {_AS_CATEGORY}."
+        )
+
+
+def _examples(values: list[Any], pattern: re.Pattern[str]) -> str:
+    """A typical cell, by preference one with marks among its digits, and any that stands out."""
+    typical = [value for value in values if pattern.fullmatch(str(value).strip())]
+    odd = [value for value in values if not pattern.fullmatch(str(value).strip())]
+    marked = [value for value in typical if not re.fullmatch(r"-?\d*\.?\d*", str(value).strip())]
+    return _quoted((marked or typical)[0]) + "".join(f" beside {_quoted(x)}" for x in odd[:1])
+
+
+def _quoted(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
