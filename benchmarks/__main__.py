@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-SUITES = ("training", "kernels", "calls", "defaults", "scaling", "draw")
-PEERS = ("torch", "jax", "sklearn", "sklearnex")
+SUITES = ("training", "kernels", "calls", "defaults", "linear", "scaling", "draw")
+PEERS = ("torch", "jax", "sklearn", "sklearnex", "glum")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -105,7 +105,7 @@ def housing(options: Options) -> Data:
     return Data(X.astype(np.float32), y[chosen].astype(np.float32), source="California housing")
 
 
-def _local_file(name: str) -> Path | None:
+def local_file(name: str) -> Path | None:
     path = Path(os.environ.get("FASTLIN_DATA", ""), name)
     return path if path.is_file() else None
 
@@ -113,7 +113,7 @@ def _local_file(name: str) -> Path | None:
 def a9a() -> Data:
     from sklearn.datasets import load_svmlight_files
 
-    paths = [_local_file("libsvm/a9a"), _local_file("libsvm/a9a.t")]
+    paths = [local_file("libsvm/a9a"), local_file("libsvm/a9a.t")]
     if not all(paths):
         return hold_out(sparse_rows(32_561 + 16_281, 123, 14, 2), 16_281)
     X, y, X_test, y_test = load_svmlight_files(paths)
@@ -128,7 +128,7 @@ def sms_spam(hashed: bool = False) -> Data:
     """TF-IDF of words and pairs of words, or counts of words hashed into 2²⁰ columns."""
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 
-    path = _local_file("tabular/SMSSpamCollection")
+    path = local_file("tabular/SMSSpamCollection")
     if path is None:
         return hold_out(sparse_rows(5574, 50_000, 26, 2), 1400)
     with path.open(encoding="utf-8") as file:

@@ -1,19 +1,14 @@
 """Predict one column of a table that has gaps and text columns.
 
-A text target is classified and a numeric one is regressed. scikit-learn fills the gaps and
-encodes the text; fastlin standardises the columns itself.
+A text target is classified and a numeric one is regressed. The frame goes in as it was read.
 """
 
 import argparse
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.impute import SimpleImputer
 from sklearn.model_selection import train_test_split
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
 
 import fastlin as fl
 
@@ -41,20 +36,21 @@ target = arguments.target or table.columns[-1]
 if target not in table or table[target].isna().all():
     parser.error(f"there are no values for {target!r}; choose from {list(table.columns)}")
 
-X = table.dropna(subset=target).dropna(axis="columns", how="all")
+X = table.dropna(subset=target)
 y = X.pop(target)
 X, X_test, y, y_test = train_test_split(X, y, random_state=0)
 print(f"{len(X)} training rows with {X.isna().sum().sum()} gaps; predicting {target}")
 print("text columns:", ", ".join(X.select_dtypes(exclude="number")) or "none")
 
-prepare = make_column_transformer(
-    (SimpleImputer(strategy="median"), make_column_selector(dtype_include="number")),
-    remainder=OneHotEncoder(handle_unknown="ignore"),  # a gap is a category of its own
-)
 if pd.api.types.is_any_real_numeric_dtype(y):
     metric, models = "R²", [DummyRegressor(), fl.LinearRegression(), fl.MLPRegressor()]
 else:
     metric, models = "accuracy", [DummyClassifier(), fl.LogisticRegression(), fl.MLPClassifier()]
-for model in models:
-    pipeline = make_pipeline(prepare, model).fit(X, y)
-    print(f"{type(model).__name__:20}test {metric} {pipeline.score(X_test, y_test):.3f}")
+try:
+    for model in models:
+        score = model.fit(X, y).score(X_test, y_test)
+        print(f"{type(model).__name__:20}test {metric} {score:.3f}")
+except ValueError as error:  # it names the column to blame, and the cure
+    parser.exit(1, f"{error}\n")
+importances = pd.Series(models[1].feature_importances_, X.columns)
+print("most important:", ", ".join(map(str, importances.nlargest(3).index)))

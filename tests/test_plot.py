@@ -154,3 +154,48 @@ def test_bad_input_names_its_cause_and_opens_no_figure(model, draw, cause):
     with pytest.raises(ValueError, match=cause):
         draw(model)
     assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("bins", [None, 1, 5])
+def test_effects_are_the_predictions_about_their_mean(bins):
+    from tables.people import people
+
+    X, y = people()
+    model = fl.LinearRegression(bins=bins).fit(X, y)
+    figure = fl.plot.effects(model)
+    figure.canvas.draw()
+    assert titles(figure) == list(X.columns[np.argsort(-model.feature_importances_)])
+    panels = dict(zip(titles(figure), figure.axes, strict=True))
+
+    def effect(name, values):
+        first, rest = (X.iloc[[0] * len(v)].assign(**{name: v}) for v in (values, X[name].array))
+        return model.predict(first) - model.predict(rest).mean()
+
+    curve, gap = panels["pay"].lines
+    np.testing.assert_allclose(curve.get_ydata(), effect("pay", curve.get_xdata()), atol=1e-9)
+    np.testing.assert_allclose(gap.get_ydata(), effect("pay", [np.nan] * 2), atol=1e-9)
+    assert tuple(panels["since"].lines[0].get_xdata()[[0, -1]]) == (X.since.min(), X.since.max())
+    levels = [label.get_text() for label in panels["job"].get_yticklabels()]
+    assert levels == ["$5 & <b>", "cook", "nurse", "(missing)"]
+    expected = effect("job", [*levels[:-1], None])
+    np.testing.assert_allclose(panels["job"].lines[0].get_xdata(), expected, atol=1e-9)
+
+
+def test_names_stay_text():
+    pd = pytest.importorskip("pandas")
+    names = np.array([r"$\nope$", "$5_$", "_private"])
+    X, y = pd.DataFrame({r"$\what$": names[LABELS], "n": np.arange(30) % 4}), names[LABELS]
+    figure = fl.plot.effects(fl.LogisticRegression().fit(X, y), [0, "n"])
+    figure.canvas.draw()
+    assert [text.get_text() for text in figure.axes[1].get_legend().get_texts()] == sorted(names)
+    two = X[LABELS < 2].iloc[:, :1], y[LABELS < 2]
+    fl.plot.probability_curve(fl.LogisticRegression().fit(*two), *two).canvas.draw()
+    fl.plot.samples(IMAGES, y, limit=3).canvas.draw()
+
+
+def test_effects_of_an_array_and_of_what_has_none(model):
+    assert len(fl.plot.effects(model, limit=2).axes) == 2
+    with pytest.raises(ValueError, match="no column 'age'"):
+        fl.plot.effects(model, "age")
+    with pytest.raises(TypeError, match="linear model"):
+        fl.plot.effects(fl.MLPClassifier().fit(HOURS, PASSED))

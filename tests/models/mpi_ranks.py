@@ -48,6 +48,22 @@ def full_batch_solvers_match_one_process():
             assert together.history_[curve][-1] == pytest.approx(model.history_[curve][-1])
 
 
+def ranks_agree_on_levels_and_bins():
+    import pandas as pd
+
+    table = pd.DataFrame({"x": X[:, 0], "pet": np.array(["cat", "dog", "emu"])[Y], "late": X[:, 1]})
+    table.loc[:60, "late"] = None  # the first shard has only gaps there, and only cats
+    shard, y = table.iloc[mine], numbers(X) + Y
+    shard = shard.astype({"pet": "category"}) if last else shard
+    for model in (fl.LinearRegression(l2=0.01), fl.LinearRegression(l2=0.01, bins=4)):
+        options = {"validation_data": (shard, y[mine]), "comm": comm}
+        together = clone(model).fit(shard, y[mine], WEIGHTS[mine], **options)
+        assert_array_equal(together.term_names_, model.fit(table, y, WEIGHTS).term_names_)
+        assert_allclose(together.predict(table), model.predict(table), atol=1e-9)
+    with pytest.raises(ValueError, match="'x' of X holds numbers in one part"):
+        model.fit(shard.assign(x="text") if last else shard, y[mine], comm=comm)
+
+
 def sgd_takes_the_global_batches():
     solver = fl.SGD(lr=0.1, momentum=0.9, batch_size=16, epochs=2)
     model = fl.SoftmaxRegression(
@@ -124,6 +140,7 @@ def bad_input_on_one_rank_raises_on_all():
 
 if __name__ == "__main__":
     full_batch_solvers_match_one_process()
+    ranks_agree_on_levels_and_bins()
     sgd_takes_the_global_batches()
     untuned_stochastic_solvers_learn()
     ranks_may_differ_in_type_validation_and_callback()

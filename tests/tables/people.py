@@ -13,7 +13,9 @@ def people(rows=300, seed=0):
     X = pd.DataFrame(
         {
             "age": rng.integers(18, 80, rows),
-            "job": rng.choice(np.array(["nurse", "cook", "$5 & <b>", None]), rows, p=[0.5, 0.3, 0.1, 0.1]),
+            "job": rng.choice(
+                np.array(["nurse", "cook", "$5 & <b>", None]), rows, p=[0.5, 0.3, 0.1, 0.1]
+            ),
             "pay": np.where(rng.random(rows) < 0.2, np.nan, rng.lognormal(3, 0.5, rows)),
             "zip": pd.Categorical(rng.choice(["90210", "01234", "60601"], rows)),
             "since": pd.Timestamp("2020") + pd.to_timedelta(rng.integers(9000, size=rows), "h"),

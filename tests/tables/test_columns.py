@@ -231,7 +231,10 @@ def test_each_csv_reader_gives_the_same_model():
 
 def test_what_is_no_table_is_refused():
     X, y = people()
-    with pytest.raises(ValueError, match="must be a frame too"), pytest.warns(UserWarning, match="names"):
+    with (
+        pytest.raises(ValueError, match="must be a frame too"),
+        pytest.warns(UserWarning, match="names"),
+    ):
         fl.LinearRegression().fit(X, y).predict(X.to_numpy())
     with pytest.raises(TypeError, match="Collect"):
         fl.LinearRegression().fit(held_by("polars", X).lazy(), y)

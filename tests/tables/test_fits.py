@@ -91,7 +91,8 @@ def test_an_unseen_level_has_the_average_effect(kind, columns):
 
 @pytest.mark.parametrize("rows", [1, 40])
 @pytest.mark.parametrize(
-    ("columns", "blank"), [(list(X), "age"), (list(X), "since"), (list(X), "town"), (["age"], "age")]
+    ("columns", "blank"),
+    [(list(X), "age"), (list(X), "since"), (list(X), "town"), (["age"], "age")],
 )
 def test_a_new_gap_takes_the_mean_and_warns(columns, blank, rows):
     table, terms = X[columns], by_hand(X[columns])
@@ -105,7 +106,10 @@ def test_a_new_gap_takes_the_mean_and_warns(columns, blank, rows):
 def test_a_hundred_thousand_levels_stay_codes():
     rng = np.random.default_rng(0)
     codes = rng.permutation(200_000) % 100_000
-    table, y = pd.DataFrame({"user": pd.Categorical(codes), "x": rng.normal(size=len(codes))}), codes % 2
+    table, y = (
+        pd.DataFrame({"user": pd.Categorical(codes), "x": rng.normal(size=len(codes))}),
+        codes % 2,
+    )
     model = quick(fl.LogisticRegression, solver=fl.SGD(lr=0.1, epochs=1))
     strangers = table[:20_000].assign(user=-1)
     tracemalloc.start()
@@ -174,7 +178,9 @@ def test_the_encoding_is_saved_pickled_and_resumed(bins, tmp_path):
     copies = [fl.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))]
     expected = model.predict(table), model.partial_fit(table, Y).predict(table)
     for copy in copies:
-        assert_array_equal((copy.predict(table), copy.partial_fit(table, Y).predict(table)), expected)
+        assert_array_equal(
+            (copy.predict(table), copy.partial_fit(table, Y).predict(table)), expected
+        )
         assert_array_equal(copy.term_names_, model.term_names_)
 
 
@@ -182,7 +188,9 @@ def test_sweeps_and_scikit_learns_tools_take_tables():
     grid, held = {"l2": [0.01, 1], "bins": [None, 3]}, (X[200:], Y[200:])
     result = fl.sweep(fl.LinearRegression(), X[:200], Y[:200], grid, validation_data=held)
     for params, score in zip(result.params_, result.scores_, strict=True):
-        assert score == pytest.approx(fl.LinearRegression(**params).fit(X[:200], Y[:200]).score(*held))
+        assert score == pytest.approx(
+            fl.LinearRegression(**params).fit(X[:200], Y[:200]).score(*held)
+        )
     assert cross_val_score(fl.LinearRegression(), X, Y, cv=3).min() > 0.8
 
 
@@ -245,14 +253,24 @@ def test_importances_of_an_array_are_free_of_its_units():
     rows = TERMS[["age", "pay", "since"]].to_numpy()
     model = fl.LinearRegression().fit(rows, Y)
     assert_allclose(model.feature_importances_, abs(model.coef_) * rows.std(axis=0))
-    assert_allclose(fl.LinearRegression().fit(rows * [1, 1e4, 1], Y).feature_importances_, model.feature_importances_)
+    assert_allclose(
+        fl.LinearRegression().fit(rows * [1, 1e4, 1], Y).feature_importances_,
+        model.feature_importances_,
+    )
     assert list(model.term_names_) == ["x0", "x1", "x2"]
-    assert not hasattr(quick(fl.LinearRegression, standardize=False).fit(rows * 1e-5, Y), "feature_importances_")
+    assert not hasattr(
+        quick(fl.LinearRegression, standardize=False).fit(rows * 1e-5, Y), "feature_importances_"
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "label"),
-    [("adult", "income"), ("credit_data", "Status"), ("ames", "Sale_Price"), ("kc_housing", "price")],
+    [
+        ("adult", "income"),
+        ("credit_data", "Status"),
+        ("ames", "Sale_Price"),
+        ("kc_housing", "price"),
+    ],
 )
 def test_real_tables_fit_as_they_are_read(name, label):
     path = data_file(f"tables/{name}.csv.xz")

@@ -1,12 +1,22 @@
 """What each input column adds to a linear model's outputs."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from .._inputs.arrays import Floats
-from .._inputs.table.encoding import Category, Number
+from .._inputs.arrays import Array, Floats
+from .._inputs.table.encoding import PLAIN, Category, Number, as_dates
 from .state import Fitted
+
+
+class Effect(NamedTuple):
+    """What one column adds to the outputs, less its average over the training rows."""
+
+    along: Array  # levels as objects, or the numbers or dates between which the effect is linear
+    values: Floats  # a row for each of those, and a column for each output
+    shares: Floats  # of the rows, for each level
+    gap: Floats | None = None  # of a number
 
 
 def column_names(fitted: Fitted) -> list[str]:
@@ -36,6 +46,28 @@ def term_moments(fitted: Fitted) -> tuple[Floats, Floats]:
         "The fit did not measure the columns, since it had standardize=False and a solver with a "
         "numeric lr and epochs"
     )
+
+
+def effect_of(fitted: Fitted, column: int) -> Effect:
+    encoding, statistics = fitted.encoding, fitted.seen.features
+    rule = encoding.rule(column) if encoding else PLAIN
+    own = encoding.terms_of(column) if encoding else slice(column, column + 1)
+    weights = fitted.predictor.raw_layers[0][0][own]
+    means, variances = (moment[own] for moment in term_moments(fitted))
+    average = _weighted(means, weights)
+    if isinstance(rule, Category):
+        return Effect(rule.levels, weights - average, means)
+    if rule.knots is not None:
+        along, heights = rule.knots, weights[: len(weights) - rule.marks_gaps]
+        values = np.vstack([np.zeros((len(along) - len(heights), weights.shape[1])), heights])
+    else:
+        usual = means[0] + np.sqrt(variances[0]) * np.array([-2, 2])
+        along = statistics.extremes[:, own.start] if statistics else usual
+        values = along[:, None] * weights[0]
+    gap = None
+    if encoding and rule.marks_gaps:
+        gap = _weighted(encoding.gap_row[own], weights) - average
+    return Effect(as_dates(along) if rule.unit == "date" else along, values - average, means, gap)
 
 
 def importances(fitted: Fitted) -> Floats:

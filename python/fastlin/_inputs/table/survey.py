@@ -134,7 +134,7 @@ def _ordered(values: Array, weights: Floats | None, shared: bool) -> tuple[Array
 
 
 def _quantile_places(weights: Floats | None, count: int, intervals: int) -> Array:
-    """The places among sorted values that cut their weight into equal `intervals`, and both ends."""
+    """The ends of `intervals` of equal weight, as places among sorted values."""
     parts = np.arange(intervals + 1)
     if weights is None:
         return np.maximum(-(-parts * count // intervals) - 1, 0)

@@ -30,7 +30,11 @@ def check_text(weights: Mapping[Any, float], rows: int, name: str) -> None:
     """
     values = [value for value in weights if value is not None]
     sample = values[:: 1 + len(values) // _SAMPLE]
-    cells = {str(value).strip(): weights[value] for value in sample if not _GAP_MARK.fullmatch(str(value))}
+    cells = {
+        str(value).strip(): weights[value]
+        for value in sample
+        if not _GAP_MARK.fullmatch(str(value))
+    }
 
     def nearly_all(matches: Callable[[str], object]) -> bool:
         found = [weight for cell, weight in cells.items() if matches(cell)]

@@ -1,0 +1,11 @@
+"""Linear models beside the specialists; the check shows each side's test loss."""
+
+from benchmarks.contest import Case
+from benchmarks.options import Options
+from benchmarks.suites import linear_tables
+
+PARTS = (linear_tables,)
+
+
+def cases(options: Options) -> list[Case]:
+    return [] if options.on_gpu else [case for part in PARTS for case in part.cases(options)]
