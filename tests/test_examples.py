@@ -25,7 +25,7 @@ RECIPES = {
     "mnist_raw_pixels": [0] * 6,
     "mnist_softmax": [0.001, 0.002],
 }
-OTHERS = {"cifar10_softmax", "digit_photo", "pandas_table", "tfidf_text"}
+OTHERS = {"cifar10_softmax", "digit_photo", "insurance_pricing", "pandas_table", "tfidf_text"}
 OWN_LOOPS = {"numpy_loop": "numpy", "pytorch_drop_in": "torch"}
 
 
@@ -72,6 +72,13 @@ def test_a_recipe_gives_its_expected_figures(run, name):
     assert ".png" in output
 
 
+def test_insurance_premiums_cover_the_claims(run):
+    pytest.importorskip("pandas")
+    output = run("insurance_pricing")
+    assert "rate ratio" in output
+    assert figures_after("premiums over claims", output) == pytest.approx([1, 1], abs=0.08)
+
+
 def test_cifar10_on_a_small_stand_in(run, tmp_path, monkeypatch):
     write_files(tmp_path / "data" / "cifar10", small_cifar(rows=20)[0])
     monkeypatch.setenv("FASTLIN_DATA", str(tmp_path / "data"))
@@ -93,7 +100,7 @@ def test_digit_photo(run):
 def test_digit_photo_explains_a_blank_page(run):
     Image.new("L", (50, 50), 200).save("blank.png")
     with pytest.raises(SystemExit, match=r"blank\.png shows no digit"):
-        run("digit_photo", "blank.png")
+        run("digit_photo", "insurance_pricing", "blank.png")
 
 
 def test_pandas_table_regresses_a_number(run):

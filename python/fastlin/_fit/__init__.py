@@ -13,6 +13,7 @@ from .monitor import Callback, Monitor
 from .prepare import prepare
 from .problem import Problem
 from .schedule import Member
+from .separation import warn_if_separated
 from .settings import Settings
 from .stream import update_least_squares
 
@@ -20,7 +21,15 @@ __all__ = ["Given", "Problem", "Settings", "fit", "prepare"]
 
 
 def fit(problem: Problem, callback: Callback | None = None) -> Fitted:
-    solver, (l2, l1) = problem.solver, problem.settings.penalties(problem.seen)
+    l2, l1 = problem.settings.penalties(problem.seen)
+    fitted = _minimize(problem, l2, l1, callback)
+    if not (l2 or l1):
+        warn_if_separated(problem, fitted)
+    return fitted
+
+
+def _minimize(problem: Problem, l2: float, l1: float, callback: Callback | None) -> Fitted:
+    solver = problem.solver
     if isinstance(solver, Stochastic):
         [outcome] = descend(problem, [Member(solver, l2, l1)], callback)
         if isinstance(outcome, DivergenceError):

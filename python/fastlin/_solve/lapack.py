@@ -46,6 +46,6 @@ def _factorise(method: Callable[..., Any], matrix: Floats, *more: Any, **options
         return method(matrix, *more, **options)
 
 
-eigh, lstsq, svd = (
-    partial(_factorise, f) for f in (np.linalg.eigh, np.linalg.lstsq, np.linalg.svd)
+eigh, lstsq, qr, svd = (
+    partial(_factorise, f) for f in (np.linalg.eigh, np.linalg.lstsq, np.linalg.qr, np.linalg.svd)
 )

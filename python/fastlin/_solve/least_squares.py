@@ -179,7 +179,9 @@ class LeastSquares:
         losses = totals - (solution * (right + self._penalty * solution)).sum(0)
         # That difference is all rounding if the fit is close beside the size of the targets.
         cancelled = self._ranks.first((losses < 1e-9 * totals).any())
-        for _ in range(max(refinements, 2 if cancelled else 0)):
+        # A close fit's small intercept is a difference of large terms, which needs their last bits.
+        close = self._float64 and self._ranks.first((losses < 1e-5 * totals).any())
+        for _ in range(max(refinements, 2 * cancelled, int(close))):
             gradient, losses = self._gradient(solution)
             step = solve(gradient)
             solution = solution - step

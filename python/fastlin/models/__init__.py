@@ -3,6 +3,7 @@
 Each checks its settings, hands them to `_fit` as a plain value, and keeps the resulting `Fitted`.
 """
 
+from .._fit.inference import Summary
 from ._linear import LinearRegression, LogisticRegression, SoftmaxRegression
 from ._mlp import MLPClassifier, MLPRegressor
 from ._saving import load
@@ -14,6 +15,7 @@ __all__ = [
     "MLPClassifier",
     "MLPRegressor",
     "SoftmaxRegression",
+    "Summary",
     "SweepResult",
     "load",
     "sweep",

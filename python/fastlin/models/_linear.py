@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from .._fit import Settings
+from .._fit import Given, Settings
+from .._fit.inference import Summary, Weighting, summarize
 from .._fitted.effects import importances
 from .._inputs.arrays import Floats
+from .._inputs.ranks import Ranks
 from .._keywords import keyword_settings
+from .._settings import check_choice, check_flag, check_number
 from ..solvers import LBFGS, SGD, Adam, Exact
 from ._base import SETTINGS_DOC, Model
 from ._classifier import CLASS_WEIGHT_DOC, MULTILABEL_DOC, Classifier
@@ -31,6 +34,47 @@ class Linear(Model):
     def feature_importances_(self) -> Floats:
         """For each column of X, the standard deviation of what it adds to the outputs."""
         return importances(self._state())
+
+    def summary(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        robust: bool = False,
+        level: float = 0.95,
+        weighting: Weighting = "auto",
+        comm: Any = None,
+    ) -> Summary:
+        """Return each term's effect with its standard error, p-value and confidence interval.
+
+        The model must have a smooth loss and no `l1`.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, comm
+            As they were given to `fit`.
+        robust : bool
+            Whether to use the HC0 sandwich, which holds when the variance is not the family's.
+        level : float
+            The intervals' confidence.
+        weighting : {"auto", "counts", "precisions"}
+            Whether a weight of 2 means a repeated row, or a row with half the variance. "auto"
+            reads whole numbers as counts.
+        """
+        check_flag("robust", robust)
+        check_number("level", level, positive=True, below=1)
+        check_choice("weighting", weighting, ("auto", "counts", "precisions"))
+        return summarize(
+            self._settings(),
+            self._state(),
+            Given(X, y, sample_weight, offset),
+            robust=bool(robust),
+            level=level,
+            weighting=weighting,
+            ranks=Ranks(comm),
+        )
 
 
 @keyword_settings
