@@ -76,16 +76,20 @@ def glm_with_errors(options: Options, loss: str) -> Contest:
     numbers = list(data.X.select_dtypes("number"))
 
     def summarize() -> Any:
-        reading = "precisions"  # as glum reads weights
+        reading = "counts"  # as glum reads weights
         return model.fit(data.X, data.y, **data.given).summary(
             data.X, data.y, **data.given, weighting=reading
         )
 
+    def relative(errors: np.ndarray) -> np.ndarray:
+        # glum estimates a dispersion for the Poisson family too, which scales all errors alike.
+        return errors / errors[0] if loss == "poisson" else errors
+
     def our_errors(summary: Any) -> np.ndarray:
-        return summary.std_error[np.isin(summary.names, numbers)]
+        return relative(summary.std_error[np.isin(summary.names, numbers)])
 
     def their_errors(fitted: Any) -> np.ndarray:
-        return fitted.std_errors()[1:][np.isin(fitted.feature_names_, numbers)]
+        return relative(fitted.std_errors()[1:][np.isin(fitted.feature_names_, numbers)])
 
     ours = Contender("fastlin", summarize, our_errors)
     peer = Contender(

@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import _core
 from ..._fitted.loss import Loss
+from ..._fitted.state import Fitted
 from ..._inputs.arrays import Array, Floats
 from ..._inputs.features import Features
 from ..._inputs.ranks import Ranks
@@ -19,7 +20,7 @@ from ..._solve.covariance import Root
 from ...ops import softmax
 
 _MOST_PARAMETERS = 8192
-_QUICK_QR = 1e8  # rows × terms², which LAPACK factors in a few hundredths of a second
+_QUICK_QR = 2e6  # rows × terms², which LAPACK factors in about a millisecond
 _MOST_QR_VALUES = 1 << 27
 
 
@@ -34,9 +35,10 @@ class Likelihood(NamedTuple):
     @classmethod
     def pointwise(cls, loss: Loss, outputs: Floats, targets: Array) -> "Likelihood":
         _, slopes, observed = loss.at(outputs, targets)
+        if loss.link != "log":
+            return cls(slopes, observed, observed)
         # The curvature is linear in the target, so its mean is its value at the predicted one.
-        expected = loss.at(outputs, np.exp(outputs))[2] if loss.link == "log" else observed
-        return cls(slopes, observed, expected)
+        return cls(slopes, observed, loss.curvature * np.exp(loss.degree * outputs))
 
     @classmethod
     def of_softmax(cls, outputs: Floats, targets: Array) -> "Likelihood":
@@ -46,9 +48,10 @@ class Likelihood(NamedTuple):
 
 
 class Information:
-    def __init__(self, features: Features, weights: Floats, *, bias: bool, ranks: Ranks) -> None:
+    def __init__(self, fitted: Fitted, features: Features, weights: Floats, ranks: Ranks) -> None:
         data = _core.Dataset(features.matrix, float64=True, device=features.device, weights=weights)
-        self.statistics = statistics = column_statistics(data, ranks=ranks)
+        bias = fitted.predictor.architecture.bias
+        self.statistics = statistics = fitted.seen.features or column_statistics(data, ranks=ranks)
         self.shift = statistics.mean * bias
         self.shift[statistics.constant] = statistics.extremes[0, statistics.constant] * bias
         lengths = np.sqrt(statistics.variance + (statistics.mean - self.shift) ** 2)

@@ -50,7 +50,7 @@ def summarize(
     robust = robust or loss.dispersion == "none" or factors is not None
 
     bias, device = architecture.bias, features.device
-    information = Information(examples.features, weights.of_loss, bias=bias, ranks=ranks)
+    information = Information(fitted, examples.features, weights.of_loss, ranks)
     contrasts = contrasts_of(fitted, information.statistics.mean)
     y_factor, output_factor = _target_factors(settings, fitted)
     groups = _likelihoods(loss, outputs, examples, y_factor)
