@@ -107,20 +107,25 @@ template <class T>
 auto Preconditioner<T>::sample_curvatures(double pool_size, Index count, Poll poll) -> Curvatures {
   Dataset& data = objective_.data;
   Curvatures result{RowSample(data.rows(), pool_size / prices_.rows)};
+  const std::vector<double> stands_for = result.pool.include(heavy_rows_);
   const Selection rows = result.pool.rows();
-  const double factor = objective_.loss_scale * result.pool.stands_for();
+  const auto weights = [&](double factor) {
+    std::vector<T> values = weights_of<T>(data, rows, objective_.loss_scale * factor);
+    for (Index i = 0; i < rows.count; ++i) values[i] *= T(stands_for[i]);
+    return values;
+  };
 
   if (objective_.loss().quadratic || !objective_.is_linear()) {
     // A network's curvature is left for the secants to find.
     const double constant = objective_.is_linear() ? objective_.max_curvature() : 2;
-    result.shares = {weights_of<T>(data, rows, factor * constant)};
+    result.shares = {weights(constant)};
   } else {
     const Index width = objective_.outputs(), group = width / count;
     std::vector<T> curvatures = outputs_of<T>(evaluator_.model(), data, rows, poll);
     replace_with_curvatures(objective_.settings.criterion, data, rows, curvatures);
     // When the outputs keep a sum of zero, one class gains what the others lose.
     const double boost = evaluator_.is_centred() ? width / max(width - 1.0, 1.0) : 1;
-    result.shares.assign(count, weights_of<T>(data, rows, factor * boost / group));
+    result.shares.assign(count, weights(boost / group));
     for (Index i = 0; i < rows.count; ++i) {
       for (Index k = 0; k < count; ++k) {
         const T* first = &curvatures[i * width + k * group];

@@ -52,6 +52,7 @@ class Preconditioner {
   const Prices& prices_;
   bool seeks_least_norm_;
   Refresh refresh_;
+  std::vector<Index> heavy_rows_ = heavy_rows(objective_.settings.criterion, objective_.data);
   double curvature_ = 1;
   std::unique_ptr<Design> design_;
   std::vector<T> diagonal_, inverse_diagonal_;

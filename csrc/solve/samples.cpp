@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/dispatch.hpp"
 #include "core/math.hpp"
@@ -20,6 +21,41 @@ RowSample::RowSample(Selection all, double share) : all_(all) {
     const double place = (double(i) + (jitter - double(Index(jitter)))) * (all.count / count);
     order_[i] = all[min(Index(place), all.count - 1)];
   }
+}
+
+std::vector<double> RowSample::include(const std::vector<Index>& certain) {
+  const double each = stands_for();
+  if (order_.empty() || certain.empty()) return std::vector(size(), each);
+  std::erase_if(order_, [&](Index row) { return std::ranges::binary_search(certain, row); });
+  std::vector<double> counts(order_.size(), each);
+  order_.insert(order_.end(), certain.begin(), certain.end());
+  counts.resize(order_.size(), 1);
+  return counts;
+}
+
+std::vector<Index> heavy_rows(const Criterion& criterion, const Dataset& data) {
+  const Matrix& weights = data.targets().weights;
+  const PointwiseLoss<double> loss(criterion);
+  const bool grows_with_target = loss(0, 1e6).curvature > 1e3 * max(loss(0, 1).curvature, 1.0);
+  const Matrix values = grows_with_target ? data.targets().values : Matrix{};
+  const Selection rows = data.rows();
+  std::vector<Index> heavy;
+  if (!weights && !values) return heavy;
+  with_float(data.real(), [&]<class T>() {
+    const auto size = [&](Index row) -> double {
+      const T target = values ? std::reduce(values.at<T>(row), values.at<T>(row + 1)) : 1;
+      return weights ? target * *weights.at<T>(row) : target;
+    };
+    double total = 0;
+    for (Index i = 0; i < rows.count; ++i) total += size(rows[i]);
+    // So they are at most a twentieth of the rows, and at most 8192.
+    const double limit = total / min(rows.count / 20.0, 8192.0);
+    for (Index i = 0; i < rows.count; ++i) {
+      if (size(rows[i]) > limit) heavy.push_back(rows[i]);
+    }
+  });
+  std::ranges::sort(heavy);
+  return heavy;
 }
 
 template <class T>

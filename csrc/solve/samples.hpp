@@ -19,10 +19,18 @@ class RowSample {
   // How many of all the rows each one stands for.
   double stands_for() const { return order_.empty() ? 1 : double(all_.count) / double(size()); }
 
+  // Adds `certain`, sorted rows that stand for themselves alone, and returns how many of all the
+  // rows each one of the sample then stands for.
+  std::vector<double> include(const std::vector<Index>& certain);
+
  private:
   Selection all_;
   std::vector<Index> order_;
 };
+
+// The rows, sorted, whose curvature is too large a part of the total to be left to a sample: by
+// their weight or, where the curvature grows with it, by their target.
+std::vector<Index> heavy_rows(const Criterion&, const Dataset&);
 
 // Each row's weight times `factor`.
 template <class T>

@@ -1,6 +1,5 @@
 """From a fitted linear model and its rows to a `Summary`."""
 
-
 import numpy as np
 from scipy import special
 
