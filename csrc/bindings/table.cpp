@@ -1,6 +1,7 @@
 // A table's columns as rows of terms. fastlin/_inputs/tables.py says what the terms are.
 #include "cpu/table.hpp"
 
+#include <bit>
 #include <limits>
 
 #include "bindings/host_arrays.hpp"
@@ -82,6 +83,32 @@ py::tuple lower_table(py::handle cells, const py::dict& lookups, Index rows,
                         py::bytes(findings));
 }
 
+// Readers of files mostly give equal cells the same object, so its address saves hashing it.
+py::tuple factorize_objects(const py::array& objects) {
+  if (objects.dtype().kind() != 'O') throw py::type_error("expected an array of objects");
+  const auto cells = objects.unchecked<PyObject*, 1>();
+  struct Known {
+    py::object object;  // held, so that no other can take its address
+    std::int32_t code;
+  };
+  std::vector<Known> recent(std::bit_ceil(std::size_t(min<Index>(cells.shape(0), 1024))));
+  py::dict places;
+  Packed<std::int32_t> codes(cells.shape(0));
+  std::int32_t* code = codes.mutable_data();
+  for (Index i = 0; i < cells.shape(0); ++i) {
+    const py::handle cell = cells(i);
+    Known& known = recent[reinterpret_cast<std::uintptr_t>(cell.ptr()) / 16 & (recent.size() - 1)];
+    if (!known.object.is(cell)) {
+      const py::int_ next(places.size());
+      const py::handle place = PyDict_SetDefault(places.ptr(), cell.ptr(), next.ptr());
+      if (!place) throw py::error_already_set();
+      known = {py::reinterpret_borrow<py::object>(cell), place.cast<std::int32_t>()};
+    }
+    code[i] = known.code;
+  }
+  return py::make_tuple(codes, py::list(places));
+}
+
 py::array tally_codes(const py::array& codes, Index levels, py::handle weights) {
   const Index rows = codes.shape(0);
   const TableColumn column = cells_of(codes, rows);
@@ -99,6 +126,7 @@ py::array tally_codes(const py::array& codes, Index levels, py::handle weights) 
 
 void bind_table(py::module_& module) {
   module.def("lower_table", lower_table);
+  module.def("factorize_objects", factorize_objects);
   module.def("tally_codes", tally_codes);
 }
 

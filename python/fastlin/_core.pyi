@@ -278,6 +278,9 @@ def lower_table(
     which describes the rest.
     """
 
+def factorize_objects(objects: NDArray[Any], /) -> tuple[NDArray[np.int32], list[Any]]:
+    """Each of a vector's objects as a place among the distinct ones, and those."""
+
 def tally_codes(codes: NDArray[Any], levels: int, weights: _Float64 | None, /) -> _Float64:
     """The total weight of the rows with each code, from -1 to `levels` - 1."""
 

@@ -61,18 +61,25 @@ def _sparse_matrix(frame: Any) -> Any:
     return sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), frame.shape)
 
 
-def series_of(frame: Any) -> list[Any]:
-    """The columns, as narwhals' series."""
+def parts_of(frame: Any) -> list[Any]:
+    """Each column as a narwhals series, or as a NumPy array where pandas holds one."""
     import narwhals.stable.v2 as nw
 
+    if hasattr(frame, "_iter_column_arrays"):  # pandas' public ways build a Series for each
+        return [
+            array
+            if type(array) is np.ndarray
+            else nw.from_native(frame.iloc[:, at], series_only=True)
+            for at, array in enumerate(frame._iter_column_arrays())
+        ]
     if isinstance(frame, getattr(sys.modules.get("pyarrow"), "RecordBatch", ())):
         frame = sys.modules["pyarrow"].Table.from_batches([frame])
     return list(nw.from_native(frame, eager_only=True).iter_columns())
 
 
 def cells_of(frame: Any) -> list[list[Any]] | None:
-    """Each column as a list, if the library offers that. For a few rows it beats `series_of`."""
-    if hasattr(frame, "_iter_column_arrays"):  # pandas' public ways build a Series for each
+    """Each column as a list, if the library offers that. For a few rows it beats `parts_of`."""
+    if hasattr(frame, "_iter_column_arrays"):
         return [array.tolist() for array in frame._iter_column_arrays()]
     if hasattr(frame, "column_names"):
         return [column.to_pylist() for column in frame.columns]

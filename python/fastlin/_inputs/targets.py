@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .. import _core
 from .arrays import Array, Floats, bad_cell, is_missing, to_numpy
 from .frames import check_cells, column_of
 
@@ -41,7 +42,14 @@ class Targets(NamedTuple):
 def read_target(given: Any, rows: int, name: str = "y") -> Array:
     if given is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
-    y = to_numpy(given)
+    if (
+        getattr(getattr(given, "dtype", None), "storage", None) == "pyarrow"
+        and given.dtype.kind in "OU"
+    ):
+        codes, distinct = given.factorize(use_na_sentinel=False)  # or each row gets a new string
+        y = np.asarray(distinct, dtype=object)[codes]
+    else:
+        y = to_numpy(given)
     if y.dtype.kind in "SU" and isinstance(given, Sequence):
         # Among text, NumPy spells a NaN "nan", and an enumeration's member by its name.
         objects = np.asarray(given, dtype=object)
@@ -64,7 +72,7 @@ def read_target(given: Any, rows: int, name: str = "y") -> Array:
 
 def _read_objects(y: Array, name: str, given: Any) -> Array:
     try:
-        distinct = set(y.flat)
+        _, distinct = _core.factorize_objects(y.reshape(-1))
     except TypeError as error:
         raise ValueError(
             f"Each cell of {name} must hold one label or number ({error}). For lists of labels, "
@@ -159,7 +167,7 @@ def agree_on_coding(codings: Sequence[Coding]) -> Coding:
 
 def distinct_labels(y: Array) -> Array:
     if y.dtype == object:
-        distinct = set(y)
+        _, distinct = _core.factorize_objects(y)
         try:
             return np.fromiter(sorted(distinct, key=_value), dtype=object)
         except TypeError as error:
@@ -239,9 +247,8 @@ def match_classes(y: Array, classes: Array) -> Array:
         indices = np.searchsorted(classes, y).clip(max=len(classes) - 1)
         indices[classes[indices] != y] = -1
     else:
-        labels = y.tolist()
-        places = {label: index.get(_value(label), -1) for label in set(labels)}
-        indices = np.fromiter(map(places.__getitem__, labels), np.int32, len(y))
+        codes, labels = _core.factorize_objects(y.astype(object, copy=False))
+        indices = np.array([index.get(_value(label), -1) for label in labels], np.int32).take(codes)
     return indices
 
 

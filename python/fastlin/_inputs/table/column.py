@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ... import _core
 from ..arrays import Array, is_missing
 
 Unit: TypeAlias = Literal["number", "date", "duration"]  # the last two count days
@@ -36,8 +37,24 @@ class Codes(NamedTuple):
 Column: TypeAlias = Numbers | Codes
 
 
-def read_series(series: Any, *, as_codes: bool = False) -> Column:
-    """Read a narwhals series. Text, categories and Python objects become codes."""
+def is_text(part: Any) -> bool:
+    return not isinstance(part, np.ndarray) and str(part.dtype) == "String"
+
+
+def read_column(part: Any, *, as_codes: bool = False) -> Column:
+    """Read a NumPy array or a narwhals series. Text, categories and objects become codes."""
+    if not isinstance(part, np.ndarray):
+        return _read_series(part, as_codes)
+    if part.dtype == object:
+        codes, values = _core.factorize_objects(part)
+        return Codes(codes, _marking_gaps(values))
+    if not as_codes:
+        return read_numbers(part)
+    distinct, places = np.unique(part, return_inverse=True)
+    return Codes(places, _marking_gaps(distinct.tolist()))
+
+
+def _read_series(series: Any, as_codes: bool) -> Column:
     import narwhals.stable.v2 as nw
 
     dtype = series.dtype
@@ -85,6 +102,8 @@ def _factorized(series: Any, text_or_category: bool) -> tuple[Array, list[Any]]:
     if library.is_pandas_like():
         if native.dtype.name == "category":
             codes, values = native.array.codes, native.dtype.categories.tolist()
+        elif getattr(native.dtype, "storage", None) == "python":
+            codes, values = _core.factorize_objects(np.asarray(native))
         else:
             codes, distinct = native.array.factorize()
             values = distinct.tolist()
@@ -97,9 +116,7 @@ def _factorized(series: Any, text_or_category: bool) -> tuple[Array, list[Any]]:
         physical = native.cast(module.Enum(distinct)).to_physical()
         codes, values = physical.cast(module.Int32).fill_null(-1).to_numpy(), distinct.to_list()
     else:
-        places: dict[Any, int] = {}
-        codes = np.array([places.setdefault(cell, len(places)) for cell in series.to_list()], int)
-        values = list(places)
+        codes, values = _core.factorize_objects(np.fromiter(series.to_list(), dtype=object))
     return _as_cells(np.asarray(codes)), _marking_gaps(values)
 
 

@@ -75,7 +75,9 @@ def survey(
         return Amounts(column.unit, gap_weight, _ordered(values, kept, shared) if bins else None)
 
     findings = {
-        at: found for at, found in enumerate(table.map(examine)) if bins or found != Amounts()
+        at: found
+        for at, found in enumerate(map(examine, range(len(means))))
+        if bins or found != Amounts()
     }
     return Survey(findings, means, totals, float64, False)
 

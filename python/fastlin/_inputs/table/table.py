@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import _core
 from ..arrays import Array, not_finite, to_numpy
 from ..features import Features, read_features
-from ..frames import cells_of, column_name, is_frame, plain_matrix, series_of
-from .column import Codes, Column, Numbers, as_numbers, read_cells, read_numbers, read_series
+from ..frames import cells_of, column_name, is_frame, parts_of, plain_matrix
+from .column import (
+    Codes,
+    Column,
+    Numbers,
+    as_numbers,
+    is_text,
+    read_cells,
+    read_column,
+    read_numbers,
+)
 from .encoding import Category, Encoding, Number
 
-T = TypeVar("T")
-
 _FEW_ROWS = 16  # are quicker to read as Python objects
-_MANY_ROWS = 20_000  # pay for a thread for each column
+_MANY_ROWS = 200_000  # pay for starting threads
 _HOLDINGS = {"number": "numbers", "date": "dates", "duration": "durations"}
 
 
@@ -60,21 +66,6 @@ class Table(NamedTuple):
         columns: list[Column] = [read_numbers(values) for values in to_numpy(self.whole.matrix).T]
         return self._replace(whole=None, columns=columns)
 
-    def map(self, function: Callable[[int], T]) -> list[T]:
-        """`function` of each column's place. The libraries release the GIL for long columns."""
-
-        def named(at: int) -> T:
-            try:
-                return function(at)
-            except TypeError as error:
-                raise self.unreadable(at, error) from None
-
-        rows, columns = self.shape
-        if rows < _MANY_ROWS or (threads := min(_core.get_num_threads(), columns)) < 2:
-            return [named(at) for at in range(columns)]
-        with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(named, range(columns)))
-
 
 def read_table(
     X: Any, encoding: Encoding | None, name: str = "X", *, fitting: bool = False
@@ -105,16 +96,23 @@ def _takes_numbers(rule: Number | Category) -> bool:
 
 
 def _read_columns(frame: Any, name: str, encoding: Encoding | None) -> Table:
-    table, series = Table(frame, name, tuple(frame.shape), None, []), series_of(frame)
+    table, parts = Table(frame, name, tuple(frame.shape), None, []), parts_of(frame)
     coded = {at for at, rule in encoding.categories.items() if not rule.empty} if encoding else ()
 
     def read(at: int) -> Column:
-        column = read_series(series[at], as_codes=at in coded)
+        try:
+            column = read_column(parts[at], as_codes=at in coded)
+        except TypeError as error:
+            raise table.unreadable(at, error) from None
         if isinstance(column, Codes) and not (column.declared or at in coded):
             return as_numbers(column) or column
         return column
 
-    return table._replace(columns=table.map(read))
+    places, threads = range(len(parts)), _core.get_num_threads()
+    if threads > 1 and table.shape[0] >= _MANY_ROWS and sum(map(is_text, parts)) > 1:
+        with ThreadPoolExecutor(threads) as pool:  # Arrow releases the GIL to hash text
+            return table._replace(columns=list(pool.map(read, places)))
+    return table._replace(columns=list(map(read, places)))
 
 
 def read_numeric(X: Any, name: str = "X", *, fitting: bool = False) -> Features:
@@ -131,7 +129,9 @@ def read_numeric(X: Any, name: str = "X", *, fitting: bool = False) -> Features:
             column = column._replace(values=list(map(_parsed, column.values)))
         return numbers_of(table, at, column, Number()).values
 
-    stacked = np.array(table.map(numbers), np.float64 if table.float64 else np.float32)
+    stacked = np.array(
+        [*map(numbers, range(table.shape[1]))], np.float64 if table.float64 else np.float32
+    )
     return read_features(stacked.T)
 
 
