@@ -16,6 +16,8 @@ namespace {
 
 using Values = std::vector<double>;
 
+constexpr Index kApart = 8;  // values, which keep two workers' arrays off one cache line
+
 double value_at(const Matrix& matrix, Index row, Index col = 0) {
   return with_float(matrix.dtype, [&]<class T>() -> double { return *matrix.at<T>(row, col); });
 }
@@ -66,20 +68,18 @@ class SparseDesign final : public Design {
   void product(const Sample& sample, const Matrix& v, const Matrix& cross, const Matrix& square,
                Poll poll) override {
     const Index width = v.cols;
-    Values squares(width * width);
-    multiply(sample, v, false, cross, poll, [&](double weight, const Values& p) {
-      for (Index k = 0; k < width; ++k)
-        add_scaled(&squares[k * width], weight * p[k], p.data(), width);
-    });
-    store(squares, square);
+    const auto add_products = [width](double weight, const double* p, double* squares) {
+      for (Index k = 0; k < width; ++k) add_scaled(squares + k * width, weight * p[k], p, width);
+    };
+    store(multiply(sample, v, false, cross, width * width, poll, add_products), square);
   }
 
   void residuals(const Sample& sample, const Matrix& v, const Matrix& cross, double* squares,
                  Poll poll) override {
-    std::fill_n(squares, targets_, 0);
-    multiply(sample, v, true, cross, poll, [&](double weight, const Values& r) {
-      for (Index k = 0; k < targets_; ++k) squares[k] += weight * r[k] * r[k];
-    });
+    const auto add_squares = [this](double weight, const double* r, double* sums) {
+      for (Index k = 0; k < targets_; ++k) sums[k] += weight * r[k] * r[k];
+    };
+    std::ranges::copy(multiply(sample, v, true, cross, targets_, poll, add_squares), squares);
   }
 
   void expand(Selection rows, const Matrix& result, Poll poll) override {
@@ -108,7 +108,7 @@ class SparseDesign final : public Design {
     Index column;
     double value;
   };
-  using Entries = std::vector<Entry>;
+  using Entries = std::span<const Entry>;
 
   // Lives within one call, since its memory is the calling thread's.
   struct Reader {
@@ -125,21 +125,21 @@ class SparseDesign final : public Design {
     void for_each(Selection rows, const Body& body) const {
       constexpr Index kTileRows = 128;
       const Index first_target = design.cols() - design.targets_;
-      Entries row;
       for (Index begin = 0; begin < rows.count; begin += kTileRows) {
         cpu::Scratch staged;
         const auto tile = x.stage(rows.window(begin, kTileRows), staged);
+        Entry* const row = staged.take<Entry>(tile.starts[tile.rows] + 1 + design.targets_);
         for (Index i = 0; i < tile.rows; ++i) {
-          row.clear();
+          Entry* end = row;
           for (Index e = tile.starts[i]; e < tile.starts[i + 1]; ++e)
-            row.push_back({tile.columns[e], tile.values[e]});
-          if (design.ones_) row.push_back({design.features_, 1});
+            *end++ = {tile.columns[e], tile.values[e]};
+          if (design.ones_) *end++ = {design.features_, 1};
           for (Index t = 0; t < design.targets_; ++t) {
             const double y = value_at(design.data_.targets().values, rows[begin + i], t);
             const Index at = design.features_ + t;
-            row.push_back({first_target + t, (y - design.shift_[at]) * design.scale_[at]});
+            *end++ = {first_target + t, (y - design.shift_[at]) * design.scale_[at]};
           }
-          body(begin + i, row);
+          body(begin + i, Entries(row, end));
         }
       }
     }
@@ -188,7 +188,7 @@ class SparseDesign final : public Design {
               continue;
             }
             double* pairs = &sums.pairs[j * n];
-            for (const auto [k, other] : std::span(row).subspan(e)) pairs[k] += weighted * other;
+            for (const auto [k, other] : row.subspan(e)) pairs[k] += weighted * other;
           }
         });
         if (own_sums || worker.index == 0) sums.weight += total;
@@ -203,32 +203,65 @@ class SparseDesign final : public Design {
     return std::move(parts[0]);
   }
 
-  // cross = AᵀWP, where P = A·V, less Y if asked. Calls visit(weight, row of P) for each row.
+  // cross = AᵀWP, where P = A·V, less Y if asked. Returns the `count` sums that
+  // visit(weight, row of P, sums) adds to for each row.
   template <class Visit>
-  void multiply(const Sample& sample, const Matrix& v, bool less_targets, const Matrix& cross,
-                Poll poll, const Visit& visit) const {
+  Values multiply(const Sample& sample, const Matrix& v, bool less_targets, const Matrix& cross,
+                  Index count, Poll poll, const Visit& visit) const {
     const Index width = v.cols;
     const Values factors = widened(v.data, real_, v.size());
-    Values crosses(v.size()), common(width), totals(width), p(width);
     const Reader reader(*this);
     const Values& u = reader.offset;
+    Values common(width);
     for (Index j = 0; j < features_; ++j)
       add_scaled(common.data(), -u[j], &factors[j * width], width);
-    reader.for_each(sample.rows, [&](Index i, const Entries& row) {
-      const double weight = weight_of(sample, i);
-      const auto a = std::span(row).first(row.size() - targets_);
-      p = common;
-      for (const auto [j, value] : a) add_scaled(p.data(), value, &factors[j * width], width);
-      for (Index k = 0; less_targets && k < width; ++k) p[k] -= row[a.size() + k].value;
-      for (const auto [j, value] : a)
-        add_scaled(&crosses[j * width], weight * value, p.data(), width);
-      add_scaled(totals.data(), weight, p.data(), width);
-      visit(weight, p);
-      if (i % 256 == 0) poll();
-    });
+
+    // Each worker's sums: AᵀWP without the offset, then the rows of WP, then the visitor's.
+    const double cycles = (prices(data_, 1).values + 2) * (8 + width) + count;
+    const Index size = max<Index>(Index(1e8 / cycles), 16), length = v.size() + width + count;
+    const double work = min(size, sample.rows.count) * cycles;
+    std::vector<Values> parts(min<Index>(cpu::threads_for(work), 1 + Index(work / (16 * length))));
+    for (Index begin = 0; begin < sample.rows.count; begin += size) {
+      const Selection window = sample.rows.window(begin, size);
+      cpu::run_team(int(parts.size()), [&](const Worker& worker) {
+        parts[worker.index].resize(length + kApart);
+        double *crosses = parts[worker.index].data(), *totals = crosses + v.size();
+        const Range mine = worker.share(window.count);
+        Values outputs(width + kApart);
+        const auto add_rows = [&](auto width) {
+          double* const p = outputs.data();
+          reader.for_each(window.part(mine), [&](Index i, const Entries& row) {
+            const double weight = weight_of(sample, begin + mine.begin + i);
+            const auto a = row.first(row.size() - targets_);
+            if (width == 1) {  // in a register
+              double sum = common[0];
+              for (const auto [j, value] : a) sum += value * factors[j];
+              *p = sum;
+            } else {
+              std::ranges::copy(common, p);
+              for (const auto [j, value] : a) add_scaled(p, value, &factors[j * width], width);
+            }
+            for (Index k = 0; less_targets && k < width; ++k) p[k] -= row[a.size() + k].value;
+            for (const auto [j, value] : a)
+              add_scaled(crosses + j * width, weight * value, p, width);
+            add_scaled(totals, weight, p, width);
+            visit(weight, p, totals + width);
+          });
+        };
+        width == 1 ? add_rows(std::integral_constant<Index, 1>{}) : add_rows(width);
+      });
+      poll();
+    }
+
+    Values sums(length);
+    for (const Values& part : parts)
+      add_scaled(sums.data(), 1.0, part.data(), part.empty() ? 0 : length);
     for (Index j = 0; j < features_; ++j)
-      add_scaled(&crosses[j * width], -u[j], totals.data(), width);
-    store(crosses, cross);
+      add_scaled(&sums[j * width], -u[j], &sums[v.size()], width);
+    const Values visited(sums.end() - count, sums.end());
+    sums.resize(v.size());
+    store(sums, cross);
+    return visited;
   }
 
   static double weight_of(const Sample& sample, Index i) {

@@ -190,8 +190,8 @@ void Preconditioner<T>::build_blocks(Refresh::Level level, Poll poll) {
 
   // At the start all rows curve alike, so a larger pool would have nothing to choose from.
   const double size = refresh_.sample_size(level);
-  auto [pool, shares, totals] =
-      sample_curvatures((refresh_.has_worked() ? 16 : 2) * size, count, poll);
+  const double choice = refresh_.has_worked() ? 16 * min(size, prices_.ample_rows()) : 0;
+  auto [pool, shares, totals] = sample_curvatures(max(2 * size, choice), count, poll);
   const double own_share = objective_.data.rows().count / prices_.rows;
   std::vector<double> quanta(count);
   for (Index k = 0; k < count; ++k) {

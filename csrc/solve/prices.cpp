@@ -36,10 +36,11 @@ Prices::Prices(const Objective& objective)
 }
 
 double Prices::sample_size(Index count, double growth) const {
-  // As many as one iteration pays for. Under 2.5 for each input a block is close to singular, and
-  // beyond 32 its eigenvalues are within a third of the truth (Marchenko and Pastur, 1967).
+  // As many as one iteration pays for. Under 2.5 for each input a block is close to singular.
   const double affordable = iteration / (count * gram_row);
-  return min(growth * std::clamp(affordable, 2.5 * inputs_, max(32 * inputs_, 2048.0)), rows);
+  // On long data a far larger sample costs little beside the passes that it saves.
+  const double enough = max(ample_rows(), affordable / 8);
+  return min(growth * std::clamp(affordable, 2.5 * inputs_, enough), rows);
 }
 
 double Prices::blocks(Index count, double growth) const {

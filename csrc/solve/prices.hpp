@@ -18,6 +18,9 @@ struct Prices {
   // How many rows to draw for each of `count` blocks of the Hessian. Each time that proves too few,
   // `growth` rises.
   double sample_size(Index count, double growth) const;
+  // With this many a block's eigenvalues are within a third of the truth (Marchenko and Pastur,
+  // 1967).
+  double ample_rows() const { return max(32 * inputs_, 2048.0); }
   // Building and factoring them; infinite if they would take too much memory.
   double blocks(Index count, double growth = 1) const;
   // Solving with them in each of a few dozen iterations.

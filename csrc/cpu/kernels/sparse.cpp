@@ -24,6 +24,14 @@ FASTLIN_INLINE void for_each_strip(Index width, const Body& body) {
   }
 }
 
+// Asks for some cache lines from element `first` on, which may lie beyond the array.
+template <class T>
+FASTLIN_INLINE void prefetch(const T* array, Index first, int lines) {
+  const auto address = reinterpret_cast<std::uintptr_t>(array) + first * sizeof(T);
+  for (int line = 0; line < lines; ++line)
+    __builtin_prefetch(reinterpret_cast<const void*>(address + line * kCacheLine), 0, 2);
+}
+
 template <class T, class I>
 void multiply_vector(const SparseTile<T, I> tile, const T* weights, T common,
                      const Matrix outputs) {
@@ -42,8 +50,14 @@ void multiply_vector(const SparseTile<T, I> tile, const T* weights, T common,
 
 template <class T, class I>
 void scatter_vector(const SparseTile<T, I> tile, const Matrix deltas, T* sums) {
+  // The tile is in cache by now, so memory would stand idle. Where it is read in place, the next
+  // one follows it.
+  const Index ahead = tile.starts[tile.rows] - tile.starts[0];
   for (Index i = 0; i < tile.rows; ++i) {
     const T delta = *deltas.at<T>(i);
+    prefetch(tile.values, tile.starts[i] + ahead, 2);
+    prefetch(tile.columns, tile.starts[i] + ahead, 1);
+#pragma GCC unroll 4
     for (Index e = tile.starts[i], end = tile.starts[i + 1]; e < end; ++e) {
       sums[tile.columns[e]] += tile.values[e] * delta;
     }
