@@ -112,6 +112,24 @@ def test_blank_text_is_a_gap_and_padding_is_no_level():
     model = fitted(["a", " a ", "b ", "", None, " "] * 10, y=[1, 1, 2, 3, 3, 3] * 10)
     assert list(model.term_names_) == ["c=a", "c=b ", "c is missing"]
     assert_allclose(model.predict(pd.DataFrame({"c": ["a  ", "b", ""]})), [1, 2, 3])
+    assert list(fitted(["caf\u00e9", "cafe\u0301", "tea"] * 20).term_names_) == [
+        "c=caf\u00e9",
+        "c=tea",
+    ]
+
+
+@pytest.mark.parametrize(
+    "dtype", [object, "string[python]", "string[pyarrow]", "large_string[pyarrow]"]
+)
+def test_text_and_labels_in_each_of_pandas_types(dtype):
+    pytest.importorskip("pyarrow")
+    column = pd.Series(["b", "a", None] * 20, dtype=dtype)
+    y = pd.Series(["yes", "no", "maybe"] * 20, dtype=dtype)
+    model = fl.LogisticRegression().fit(column.to_frame("c"), y)
+    assert list(model.term_names_) == ["c=a", "c=b", "c is missing"]
+    assert model.predict(column.to_frame("c")).tolist() == y.tolist()
+    with pytest.raises(ValueError, match=r"missing value .* row 2"):
+        model.fit(column.to_frame("c"), column)
 
 
 @pytest.mark.parametrize("library", LIBRARIES[:3])

@@ -47,7 +47,8 @@ def test_the_defaults_agree_across_libraries(kind, library):
     assert len(model.predict(X[:0])) == 0
 
 
-def test_long_columns_on_several_threads(threads):
+def test_long_columns_on_several_threads(threads, monkeypatch):
+    monkeypatch.setattr("fastlin._inputs.table.table._MANY_ROWS", 1000)
     table, y = people(rows=30_000)
     expected = fl.LinearRegression().fit(by_hand(table), y)
     model = fl.LinearRegression().fit(table, y)

@@ -42,6 +42,7 @@ class Targets(NamedTuple):
 def read_target(given: Any, rows: int, name: str = "y") -> Array:
     if given is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
+    y: Array
     if (
         getattr(getattr(given, "dtype", None), "storage", None) == "pyarrow"
         and given.dtype.kind in "OU"

@@ -12,6 +12,7 @@ from ..frames import is_frame
 from .column import Codes, Numbers
 from .encoding import Encoding, Number
 from .table import Table, infinity_in, numbers_of
+from .text import canonical
 
 _INFINITY = 2  # among `_core.lower_table`'s findings; the other is a gap
 
@@ -68,10 +69,10 @@ def encode(
 def _level_terms(
     table: Table, at: int, column: Codes, known: dict[Any, int], unseen: int
 ) -> list[int]:
-    """The term for each code, from -1 on. Spaces around text do not make another level."""
+    """The term for each code, from -1 on."""
 
     def nearest(value: Any) -> int:
-        return known.get(value.strip(), unseen) if isinstance(value, str) else unseen
+        return known.get(canonical(value), unseen) if isinstance(value, str) else unseen
 
     try:
         return [known[x] if x in known else nearest(x) for x in (None, *column.values)]

@@ -12,6 +12,7 @@ import numpy as np
 from ... import _core
 from ..arrays import Array, Floats
 from .column import Unit
+from .text import canonical
 
 
 class Number(NamedTuple):
@@ -96,11 +97,13 @@ class Encoding:
 
     @cached_property
     def level_terms(self) -> dict[int, dict[Any, int]]:
-        """For each category, the term of each of its levels, and of their text with no padding."""
+        """For each category, the term of each of its levels, and of their canonical text."""
         terms = {}
         for at, rule in self.categories.items():
             exact = {level: term for term, level in enumerate(rule.levels, int(self.starts[at]))}
-            terms[at] = {x.strip(): term for x, term in exact.items() if isinstance(x, str)} | exact
+            terms[at] = {
+                canonical(x): term for x, term in exact.items() if isinstance(x, str)
+            } | exact
         return terms
 
     @cached_property

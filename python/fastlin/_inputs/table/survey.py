@@ -14,7 +14,7 @@ from ..frames import is_frame
 from .column import Codes, Numbers, Unit
 from .encoding import Category, Encoding, Number, Rule
 from .table import Table, infinity_in, numbers_of
-from .text import check_text
+from .text import canonical, check_text
 
 _MOST_SHARED_VALUES = 1 << 14  # of one column, that a rank sends to the others to choose knots
 
@@ -224,7 +224,7 @@ def _category(findings: list[Finding], before: Rule | None, name: str) -> Catego
             weights[level] += weight
     settled = isinstance(before, Category) and not before.empty
     if rows := sum(tally.text_rows for tally in tallies):
-        weights = _without_padded(weights, before.levels if isinstance(before, Category) else ())
+        weights = _merged_spellings(weights, before.levels if isinstance(before, Category) else ())
         if not settled:
             check_text(weights, rows, name)
     if isinstance(before, Category):
@@ -240,14 +240,14 @@ def _category(findings: list[Finding], before: Rule | None, name: str) -> Catego
     return Category(np.fromiter(levels, dtype=object), np.array([weights[x] for x in levels]))
 
 
-def _without_padded(weights: dict[Any, float], known: Iterable[Any]) -> defaultdict[Any, float]:
-    """Text that differs only in the spaces around it is one level, under its shortest spelling."""
+def _merged_spellings(weights: dict[Any, float], known: Iterable[Any]) -> defaultdict[Any, float]:
+    """Texts with one canonical form are one level, under its known or else shortest spelling."""
     known = set(known)
     texts = [level for level in (*known, *weights) if isinstance(level, str)]
     texts.sort(key=lambda text: (text in known, -len(text), text))
-    spellings = {text.strip(): text for text in texts}
+    spellings = {canonical(text): text for text in texts}
     merged: defaultdict[Any, float] = defaultdict(float)
     for level, weight in weights.items():
         respelt = isinstance(level, str) and level not in known
-        merged[spellings[level.strip()] if respelt else level] += weight
+        merged[spellings[canonical(level)] if respelt else level] += weight
     return merged
