@@ -16,7 +16,7 @@ from benchmarks.suites import draw
 ROWS = [
     *["mnist64", "housing", "mlp"],
     *["matmul 64*", "cross_entropy 16384*", "sgd_update 7850"],
-    *["predict 1*", "DataLoader*", "import", "torch.* 256*", "torch.SGD*"],
+    *["predict 1*", "DataLoader*", "import", "cold*", "torch.* 256*", "torch.SGD*"],
     *["logistic*", "mlp mnist"],
     *["sweep*", "* SGD", "mpi"],
     *["table adult, text", "table * one row"],

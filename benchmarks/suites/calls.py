@@ -1,6 +1,7 @@
 """Time per call of the Python interfaces around the kernels."""
 
 import statistics
+import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -28,6 +29,15 @@ TIMED_IMPORT = (
     "import numpy, time; start = time.perf_counter(); import fastlin;"
     " print(time.perf_counter() - start)"
 )
+COLD_START = """
+import sys, time
+start = time.perf_counter()
+import numpy as np
+numpy = time.perf_counter() - start
+import fastlin as fl
+fl.load_predictor(sys.argv[1]).predict(np.zeros((1, 784), np.float32))
+print([numpy, time.perf_counter() - start])
+"""
 
 
 def predict(options: Options, rows: int, target: float) -> Contest:
@@ -119,6 +129,21 @@ def import_time(options: Options) -> list[Figure]:
     return [Figure("import fastlin, after NumPy", added, "ms", "under 30 ms", added < 30)]
 
 
+def cold_start(options: Options) -> list[Figure]:
+    """From a new interpreter's first import to a saved model's first prediction."""
+    data = datasets.mnist(options)
+    model = Descent("softmax", 256, 0.1, epochs=1).estimator().fit(data.X[:1000], data.y[:1000])
+    with tempfile.NamedTemporaryFile() as file:
+        model.save(file.name, resumable=False)
+        runs = [processes.python("-c", COLD_START, file.name) for _ in range(options.size(15, 1))]
+    numpy, whole = np.median(runs, axis=0).tolist()
+    ratio = whole / numpy
+    return [
+        Figure("load_predictor and predict, from cold", whole * 1e3, "ms"),
+        Figure("the same, over importing NumPy", ratio, "×", "under 2×", ratio < 2),
+    ]
+
+
 def cases(options: Options) -> list[Case]:
     found = []
     if not options.on_gpu:
@@ -128,6 +153,7 @@ def cases(options: Options) -> list[Case]:
             Case("DataLoader epoch", partial(data_loader, options)),
             Case("load_mnist", partial(load_time, options)),
             Case("import", partial(import_time, options)),
+            Case("cold start", partial(cold_start, options)),
         ]
     if options.has("torch"):
         shapes = {

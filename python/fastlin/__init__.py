@@ -20,17 +20,19 @@ if TYPE_CHECKING:
     from fastlin.models import SoftmaxRegression as SoftmaxRegression
     from fastlin.models import load as load
     from fastlin.models import sweep as sweep
+    from fastlin.predictors import load_predictor as load_predictor
     from fastlin.solvers import LBFGS as LBFGS
     from fastlin.solvers import SGD as SGD
     from fastlin.solvers import Adam as Adam
     from fastlin.solvers import Exact as Exact
 
 # Imported on first use, so that `import fastlin` loads only NumPy and the extension.
-_LAZY_MODULES = ("data", "models", "plot", "solvers")
+_LAZY_MODULES = ("data", "models", "plot", "predictors", "solvers")
 _LAZY_NAMES = {
     **dict.fromkeys(("LinearRegression", "LogisticRegression", "SoftmaxRegression"), "models"),
     **dict.fromkeys(("MLPClassifier", "MLPRegressor", "load", "sweep"), "models"),
     **dict.fromkeys(("SGD", "Adam", "LBFGS", "Exact"), "solvers"),
+    "load_predictor": "predictors",
 }
 
 

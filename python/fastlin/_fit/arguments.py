@@ -89,6 +89,11 @@ def read_arguments(
     classes: Any,
 ) -> Arguments:
     """`continued` is the model so far, if the rows are one more chunk of its stream."""
+    if continued and not continued.resumable:
+        raise ValueError(
+            "The model was saved with resumable=False, so partial_fit cannot go on from it. Load a "
+            "whole file, or call fit with warm_start=True to start from its weights."
+        )
     has_offsets = given.offset is not None
     tabular = any(ranks.gather(is_frame(given.X)))
     with ranks:

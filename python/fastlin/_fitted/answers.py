@@ -10,7 +10,7 @@ from .predictor import Readout
 from .state import Fitted
 
 _MANY_ROWS = 256  # from here on it pays to see whether the labels are the indices themselves
-_LARGEST_LOG = {4: 88.0, 8: 709.0}  # whose exponential is finite, by the bytes in a float
+LARGEST_LOG = {4: 88.0, 8: 709.0}  # whose exponential is finite, by the bytes in a float
 
 
 def predict(fitted: Fitted, features: Features, offsets: Floats | None) -> Any:
@@ -56,7 +56,7 @@ def _predict_numbers(fitted: Fitted, features: Features, offsets: Floats | None)
     outputs = fitted.predictor(features, "outputs", None, offsets)
     if fitted.predictor.architecture.criterion.link == "log":
         xp = namespace(outputs)
-        outputs = xp.exp(xp.clip(outputs, None, _LARGEST_LOG[outputs.dtype.itemsize]))
+        outputs = xp.exp(xp.clip(outputs, None, LARGEST_LOG[outputs.dtype.itemsize]))
     return outputs[:, 0] if fitted.coding.form == "vector" else outputs
 
 

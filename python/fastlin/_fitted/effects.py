@@ -37,6 +37,8 @@ def count_columns(fitted: Fitted) -> int:
 
 def term_moments(fitted: Fitted) -> tuple[Floats, Floats]:
     """Each term's mean and variance over the training rows."""
+    if not fitted.resumable:
+        raise AttributeError("The model was saved with resumable=False, so it has no statistics")
     statistics, scaling = fitted.seen.features, fitted.predictor.features
     if statistics:
         return statistics.mean, statistics.variance

@@ -1,4 +1,4 @@
-"""Model files: a fitted value and its estimator's settings. docs/models.md gives the layout.
+"""Model files: a fitted value and its estimator's settings. docs/file-format.md gives the layout.
 
 A field that is added to `Fitted`, `Architecture`, `Coding`, `Seen` or `Progress` is saved with no
 change here, if `values.Codec` knows its type; list a new named tuple in `_RECORDS`. Give the field

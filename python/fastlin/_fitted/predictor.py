@@ -33,10 +33,14 @@ class Scaling(NamedTuple):
         return cls(np.zeros(columns), np.ones(columns))
 
     @property
+    def in_range(self) -> bool:
+        """Whether weights for raw rows would stay within float32's range."""
+        return bool(((self.scale < 1e19) & ((self.scale > 1e-19) | (self.scale == 0))).all())
+
+    @property
     def can_fold(self) -> bool:
         """Whether weights for raw rows would lose few bits to the centre, and stay in range."""
-        in_range = (self.scale < 1e19) & ((self.scale > 1e-19) | (self.scale == 0))
-        return bool(in_range.all() and abs(self.shift * self.scale).max() <= 4)
+        return bool(self.in_range and abs(self.shift * self.scale).max() <= 4)
 
     def rounded(self, float64: bool) -> Scaling:
         """The values that the kernels will use."""

@@ -8,6 +8,8 @@ import numpy as np
 
 from .._inputs.arrays import Array, Floats
 from .._inputs.columns import Expected
+from .._inputs.features import Features
+from .._inputs.offsets import read_offsets
 from .._inputs.statistics import ColumnStatistics
 from .._inputs.table.encoding import Encoding
 from .._inputs.targets import Coding
@@ -89,9 +91,16 @@ class Fitted(NamedTuple):
     columns: Array | None = None  # if the arrays above cover only these; see `used_columns`
     needs_offset: bool = False
     encoding: Encoding | None = None  # for a frame or bins; the predictor's inputs are its terms
+    resumable: bool = True  # False if it holds only what prediction needs; see `slim`
 
     def expects(self, model: str) -> Expected:
         return Expected(model, self.feature_names, self.predictor.row_shape, self.encoding)
+
+    def read(self, model: str, X: object, offset: object) -> tuple[Fitted, Features, Floats | None]:
+        """Check the rows to predict on. The result is what the functions of `answers` take."""
+        features, outputs = self.expects(model).read(X), self.predictor.architecture.widths[-1]
+        self.check_offset(offset)
+        return self, features, read_offsets(offset, features.shape[0], self.coding, outputs)
 
     def check_offset(self, offset: object) -> None:
         if offset is None and self.needs_offset:

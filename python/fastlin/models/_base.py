@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from numbers import Integral
 from threading import RLock
-from typing import Any, ClassVar, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,17 +18,20 @@ from .._fit import Given, Settings, fit, prepare
 from .._fitted import effects
 from .._fitted.file import write_model
 from .._fitted.predictor import Predictor
+from .._fitted.slim import slimmed
 from .._fitted.state import Fitted
 from .._fitted.used_columns import widened
 from .._inputs.arrays import Array, Floats, read_only
 from .._inputs.features import Features
 from .._inputs.frames import are_names
-from .._inputs.offsets import read_offsets
 from .._inputs.ranks import Ranks
 from .._keywords import keyword_settings, unknown_setting
 from .._settings import check_choice, check_count, check_flag, check_number, reject
 from ..solvers import LBFGS, SGD, Adam, Exact, Solver
 from ._configured import describe
+
+if TYPE_CHECKING:
+    import onnx
 
 # Fits of one model take turns. The locks are kept apart because they cannot be pickled or copied.
 _LOCKS: WeakKeyDictionary[Model, RLock] = WeakKeyDictionary()
@@ -192,13 +195,27 @@ class Model(BaseEstimator):  # type: ignore[misc]
                 problem.check_finite()
         return self
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one safetensors file, which `fastlin.load` reads.
+    def save(self, path: str | os.PathLike[str], resumable: bool = True) -> None:
+        """Write the model to one safetensors file, for `fastlin.load` or `fastlin.load_predictor`.
 
-        The file holds no pickle, and replaces an earlier one only once it is complete.
+        The file holds no pickle, and replaces an earlier one only once it is complete. With
+        ``resumable=False`` it leaves out the solver's state, the columns' statistics and the
+        history, so it is about the size of the weights, and `partial_fit` cannot go on from it.
         """
+        check_flag("resumable", resumable)
         fitted = self._state()
-        write_model(path, fitted, describe(self, fitted.seed))
+        write_model(path, fitted if resumable else slimmed(fitted), describe(self, fitted.seed))
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """Return the model as an ONNX graph from raw input to answer. It needs the onnx package.
+
+        The input is "X", or for a model fitted on a frame one (rows, 1) input for each column,
+        under its name; and "offset" if the model needs one. The outputs are "label" and
+        "probabilities", or "prediction". Each input's ``doc_string`` says what it takes.
+        """
+        from .._onnx import to_onnx
+
+        return to_onnx(self._state(), type(self).__name__)
 
     def set_params(self, **params: Any) -> Self:
         """Change settings, including the solver's as ``solver__lr`` and so on."""
@@ -275,12 +292,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
         return self._state().predictor
 
     def _read(self, X: Any, offset: Any) -> tuple[Fitted, Features, Floats | None]:
-        """Check the rows to predict on."""
-        fitted = self._state()
-        predictor, features = fitted.predictor, fitted.expects(type(self).__name__).read(X)
-        fitted.check_offset(offset)
-        outputs = predictor.architecture.widths[-1]
-        return fitted, features, read_offsets(offset, features.shape[0], fitted.coding, outputs)
+        return self._state().read(type(self).__name__, X, offset)
 
     def _settings(self) -> Settings:
         """Check the settings, and return them as a plain value. Subclasses add their own."""

@@ -43,7 +43,8 @@ def to_module(model: Any) -> nn.Sequential:
     -------
     torch.nn.Sequential
         `Standardize` and then stock layers, in the precision of the fit. It takes raw rows and
-        gives (rows, outputs): a classifier's logits, or a regressor's predictions.
+        gives (rows, outputs): a classifier's logits, or a regressor's predictions; for the Poisson,
+        gamma and Tweedie losses, their logarithms. Any offset is yours to add.
     """
     if not hasattr(model, "_predictor"):
         raise TypeError(f"to_module takes a fastlin model, not {type(model).__name__}")
@@ -51,7 +52,7 @@ def to_module(model: Any) -> nn.Sequential:
         raise ValueError("to_module needs a model of plain numbers: no levels, dates, gaps or bins")
     predictor = model._predictor()
     architecture, features = predictor.architecture, predictor.features
-    dtype = torch.float64 if architecture.float64 else torch.float32
+    dtype = torch.float64 if architecture.float64 or architecture.float64_outputs else torch.float32
 
     def tensor(values: Any) -> Tensor:
         return torch.tensor(values, dtype=dtype, device="cpu").contiguous()

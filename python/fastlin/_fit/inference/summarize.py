@@ -34,6 +34,8 @@ def summarize(
     weighting: Weighting,
     ranks: Ranks,
 ) -> Summary:
+    if not fitted.resumable:  # the penalty acts on scaled columns, and their scales may be gone
+        raise ValueError("The model was saved with resumable=False, so it can give no summary")
     architecture, coding = fitted.predictor.architecture, fitted.coding
     loss, (l2, l1) = architecture.criterion, settings.penalties(fitted.seen)
     if loss.kinked or l1:
