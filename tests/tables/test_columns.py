@@ -36,6 +36,14 @@ def test_a_category_of_numerals_is_no_quantity(zips, library):
             assert_allclose(model.predict(held_by(library, rows)), np.tile(prices, copies))
 
 
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_slice_keeps_more_categories_than_it_has_rows(library):
+    column = pd.Categorical(["a", "b", None] * 20, categories=[*map(str, range(99)), "b", "a"])
+    model = fitted(column, library, [1, 2, 4] * 20)
+    assert list(model.term_names_) == ["c=a", "c=b", "c is missing"]
+    assert_allclose(model.predict(held_by(library, pd.DataFrame({"c": column}))), [1, 2, 4] * 20)
+
+
 def test_a_polars_enum_is_matched_by_value():
     pl = pytest.importorskip("polars")
     sizes = pl.Series(["S", "M", "L"] * 20)

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.model_selection import cross_val_score
 
 import fastlin as fl
+from fastlin._inputs.table import knots as binning
 from models.samples import CLASSIFIERS, MODELS, data_file, outputs, quick, weights_of
 from tables.people import LIBRARIES, by_hand, held_by, pd, people
 
@@ -211,6 +212,14 @@ def test_bins_are_curves_between_quantiles(bins, holder, device):
     assert_allclose(model.predict(holder(new)), new_terms @ np.linalg.lstsq(terms, y)[0], atol=1e-7)
     assert model.term_names_[0] == f"x0 at {knots[0, 0]:g}"
     assert model.n_features_in_ == 2
+
+
+def test_long_shards_share_their_quantiles_alone():
+    values = np.random.default_rng(0).lognormal(size=100_000)
+    shards = [binning.in_order(part, None, True) for part in np.split(values, [70_000])]
+    assert max(len(shared) for shared, _ in shards) < 20_000
+    below = np.searchsorted(np.sort(values), binning.choose_knots(shards, 10, None))
+    assert_allclose(below, np.linspace(0, len(values), 11), atol=10)
 
 
 def test_bins_on_few_values_gaps_and_dates():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._inputs.arrays import Array, Floats
+from .._inputs.statistics import ColumnStatistics
 from .._inputs.table.encoding import PLAIN, Category, Number, as_dates
 from .state import Fitted
 
@@ -35,15 +36,16 @@ def count_columns(fitted: Fitted) -> int:
     return fitted.encoding.columns if fitted.encoding else math.prod(fitted.predictor.row_shape)
 
 
-def term_moments(fitted: Fitted) -> tuple[Floats, Floats]:
+def term_moments(fitted: Fitted, terms: slice = slice(None)) -> tuple[Floats, Floats]:
     """Each term's mean and variance over the training rows."""
     if not fitted.resumable:
         raise AttributeError("The model was saved with resumable=False, so it has no statistics")
     statistics, scaling = fitted.seen.features, fitted.predictor.features
     if statistics:
+        statistics = ColumnStatistics(statistics.table[:, terms])
         return statistics.mean, statistics.variance
     if scaling:  # as the user gave them
-        return scaling.shift, scaling.scale**-2
+        return scaling.shift[terms], scaling.scale[terms] ** -2
     raise AttributeError(
         "The fit did not measure the columns, since it had standardize=False and a solver with a "
         "numeric lr and epochs"
@@ -55,7 +57,7 @@ def effect_of(fitted: Fitted, column: int) -> Effect:
     rule = encoding.rule(column) if encoding else PLAIN
     own = encoding.terms_of(column) if encoding else slice(column, column + 1)
     weights = fitted.predictor.raw_layers[0][0][own]
-    means, variances = (moment[own] for moment in term_moments(fitted))
+    means, variances = term_moments(fitted, own)
     average = _weighted(means, weights)
     if isinstance(rule, Category):
         return Effect(rule.levels, weights - average, means)
@@ -81,14 +83,12 @@ def importances(fitted: Fitted) -> Floats:
         squares, gap_row = np.add.reduceat(squares, encoding.starts[:-1]), encoding.gap_row
         for at, rule in encoding.rules.items():
             own = encoding.terms_of(at)
-            if isinstance(rule, Category):
-                squares[at] = _weighted(
-                    means[own], weights[own] - _weighted(means[own], weights[own]), 2
-                ).sum()
+            terms = weights[own], means[own], variances[own], gap_row[own]
+            if isinstance(rule, Number):
+                squares[at] += 2 * _covariances(rule, *terms)
             else:
-                squares[at] += 2 * _covariances(
-                    rule, weights[own], means[own], variances[own], gap_row[own]
-                )
+                effect = effect_of(fitted, at)
+                squares[at] = _weighted(effect.shares, effect.values, 2).sum()
     return np.asarray(np.sqrt(np.maximum(squares, 0)))
 
 

@@ -109,13 +109,17 @@ def _read_fitted(description: dict[str, Any], codec: Codec) -> Fitted:
     }
     progress, seen = fields("progress"), fields("seen")
     features, targets = map(scalings.get, _SCALED)
+    rest = codec.decode_each(description)
+    encoding = rest.get("encoding")
+    if encoding and not (encoding.terms == widths[0] and encoding.is_sound):
+        raise ValueError("its encoding does not fit its layers")
     return Fitted(
         predictor=Predictor(architecture, parameters, features, targets, row_shape),
         coding=coding,
         seen=Seen(**seen, **statistics),
         history=History((curves,)),
         progress=Progress(**progress, state=tensors["solver.state"]) if progress else None,
-        **codec.decode_each(description),
+        **rest,
     )
 
 

@@ -42,15 +42,7 @@ class Targets(NamedTuple):
 def read_target(given: Any, rows: int, name: str = "y") -> Array:
     if given is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
-    y: Array
-    if (
-        getattr(getattr(given, "dtype", None), "storage", None) == "pyarrow"
-        and given.dtype.kind in "OU"
-    ):
-        codes, distinct = given.factorize(use_na_sentinel=False)  # or each row gets a new string
-        y = np.asarray(distinct, dtype=object)[codes]
-    else:
-        y = to_numpy(given)
+    y = _arrow_text(given) if _is_arrow_text(given) else to_numpy(given)
     if y.dtype.kind in "SU" and isinstance(given, Sequence):
         # Among text, NumPy spells a NaN "nan", and an enumeration's member by its name.
         objects = np.asarray(given, dtype=object)
@@ -69,6 +61,17 @@ def read_target(given: Any, rows: int, name: str = "y") -> Array:
         y = y.astype(y.dtype.newbyteorder("="))
     check_cells(y, name, given)
     return y
+
+
+def _is_arrow_text(given: Any) -> bool:
+    dtype: Any = getattr(given, "dtype", None)
+    return getattr(dtype, "storage", None) == "pyarrow" and dtype.kind in "OU"
+
+
+def _arrow_text(series: Any) -> Array:
+    """pandas' own conversion would make a new string for each row."""
+    codes, distinct = series.factorize(use_na_sentinel=False)
+    return np.asarray(np.asarray(distinct, dtype=object).take(codes))
 
 
 def _read_objects(y: Array, name: str, given: Any) -> Array:

@@ -100,7 +100,8 @@ def _factorized(series: Any, text_or_category: bool) -> tuple[Array, list[Any]]:
     native, library = series.to_native(), series.implementation
     module = library.to_native_namespace()
     if library.is_pandas_like():
-        if native.dtype.name == "category":
+        # A few rows of a long table keep all its categories, and are quicker to hash anew.
+        if native.dtype.name == "category" and len(native.dtype.categories) <= len(native):
             codes, values = native.array.codes, native.dtype.categories.tolist()
         elif getattr(native.dtype, "storage", None) == "python":
             codes, values = _core.factorize_objects(np.asarray(native))
@@ -109,6 +110,8 @@ def _factorized(series: Any, text_or_category: bool) -> tuple[Array, list[Any]]:
             values = distinct.tolist()
     elif library.is_pyarrow() and text_or_category:
         encoded = native.dictionary_encode().unify_dictionaries().combine_chunks()
+        if len(encoded.dictionary) > len(encoded):
+            encoded = encoded.dictionary_decode().dictionary_encode()
         codes = encoded.indices.cast("int32").fill_null(-1).to_numpy()
         values = encoded.dictionary.to_pylist()
     elif library.is_polars() and text_or_category:

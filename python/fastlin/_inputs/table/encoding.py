@@ -78,6 +78,12 @@ class Encoding:
     def terms(self) -> int:
         return int(self.starts[-1])
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether each column has a term for its value, as one that was read from a file must."""
+        gap_terms = self.layout[0][:, 1] >= 0
+        return bool((np.diff(self.starts) > gap_terms).all())
+
     def rule(self, column: int) -> Rule:
         return self.rules.get(column, PLAIN)
 
@@ -109,7 +115,8 @@ class Encoding:
     @cached_property
     def layout(self) -> tuple[Array, Floats, Floats]:
         """The `layout`, `fills` and `knots` of `_core.lower_table`."""
-        layout, knots = np.zeros((self.columns, 4), np.int32), np.empty(0)
+        layout = np.zeros((self.columns, 4), np.int32)
+        knots: list[float] = []
         layout[:, 0], layout[:, 1] = self.starts[:-1], -1
         for at, rule in self.rules.items():
             if isinstance(rule, Category):
@@ -119,8 +126,8 @@ class Encoding:
                 layout[at, 1] = self.starts[at + 1] - 1
             if rule.knots is not None:
                 layout[at, 2:] = len(knots), len(knots) + len(rule.knots)
-                knots = np.append(knots, rule.knots)
-        return layout, self.means, knots
+                knots += rule.knots.tolist()
+        return layout, self.means, np.array(knots)
 
     @cached_property
     def sparse(self) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,12 +12,11 @@ import numpy as np
 from ... import _core
 from ..arrays import Array, Floats
 from ..frames import is_frame
-from .column import Codes, Numbers, Unit
+from .column import Codes, Unit
 from .encoding import Category, Encoding, Number, Rule
+from .knots import Ordered, choose_knots, in_order
 from .table import Table, infinity_in, numbers_of
 from .text import canonical, check_text
-
-_MOST_SHARED_VALUES = 1 << 14  # of one column, that a rank sends to the others to choose knots
 
 
 class Amounts(NamedTuple):
@@ -24,7 +24,7 @@ class Amounts(NamedTuple):
 
     unit: Unit = "number"
     gap_weight: float = 0.0
-    ordered: tuple[Array, Floats | None] | None = None  # for bins: sorted values and their weights
+    ordered: Ordered | None = None  # for bins
 
 
 class Tally(NamedTuple):
@@ -50,11 +50,11 @@ def survey(
 ) -> Survey:
     """Rows of weight zero count for nothing. A `shared` survey is kept small, for other ranks."""
     whole, float64 = table.whole, table.float64
-    total = float(table.shape[0] if weights is None else weights.sum())
     if whole and bins is None and not (earlier and earlier.rules):
         data = _core.Dataset(whole.readable_from(-1), float64=float64, weights=weights)
         means = _core.column_statistics(data)[1].copy()
         if _core.all_finite(means):
+            total = float(table.shape[0] if weights is None else weights.sum())
             return Survey({}, means, np.full(len(means), total), float64, True)
     if whole and not is_frame(table.source):
         whole.check_finite(table.name)
@@ -67,44 +67,40 @@ def survey(
             column = numbers_of(table, at, column, rule)
         if isinstance(column, Codes):
             return _tally(column, weights)
-        values, kept, means[at], totals[at], gap_weight = _present(
-            table, at, column, weights, total
-        )
+        values, kept, gap_weight = _without_gaps(table, at, column.values, weights)
+        totals[at] = len(values) if kept is None else kept.sum()
         if not totals[at]:
             return Tally({None: gap_weight})
-        return Amounts(column.unit, gap_weight, _ordered(values, kept, shared) if bins else None)
+        means[at] = _mean(values, kept, totals[at])
+        return Amounts(column.unit, gap_weight, in_order(values, kept, shared) if bins else None)
 
-    findings = {
-        at: found
-        for at, found in enumerate(map(examine, range(len(means))))
-        if bins or found != Amounts()
-    }
+    examined = enumerate(map(examine, range(len(means))))
+    findings = {at: found for at, found in examined if bins or found != Amounts()}
     return Survey(findings, means, totals, float64, False)
 
 
-def _present(
-    table: Table, at: int, column: Numbers, weights: Floats | None, total: float
-) -> tuple[Array, Floats | None, float, float, float]:
-    """The values that are no gap, their weights, mean and total weight, and the gaps' weight."""
-    values, gap_weight = column.values, 0.0
-    if values.dtype.kind == "f" and not (present := np.isfinite(values)).all():
-        if np.isinf(values).any():
-            raise infinity_in(table, at, values)
-        gap_weight = float((~present).sum() if weights is None else weights[~present].sum())
-        values, weights = values[present], None if weights is None else weights[present]
-        total = float(len(values) if weights is None else weights.sum())
-    if not total:
-        return values, weights, 0.0, 0.0, gap_weight
-    # Sums about a value of the column keep the mean of a constant one exact.
+def _without_gaps(
+    table: Table, at: int, values: Array, weights: Floats | None
+) -> tuple[Array, Floats | None, float]:
+    """The values that are no gap, their weights, and the gaps' total weight."""
+    if values.dtype.kind != "f" or (present := np.isfinite(values)).all():
+        return values, weights, 0.0
+    if np.isinf(values).any():
+        raise infinity_in(table, at, values)
+    if weights is None:
+        return values[present], None, float(np.count_nonzero(~present))
+    return values[present], weights[present], float(weights[~present].sum())
+
+
+@np.errstate(over="ignore", invalid="ignore")  # the fit reports values that are too large
+def _mean(values: Array, weights: Floats | None, total: float) -> float:
+    if weights is None and values.dtype.kind != "f":
+        return float(values.sum(dtype=np.float64)) / total
+    # A sum about one of the values keeps a constant column constant when its gaps are filled.
     origin = float(values[0 if weights is None else weights.argmax()])
-    offsets = np.subtract(values, origin, dtype=np.float64) if values.dtype.kind == "f" else None
-    if offsets is None:
-        offsets, origin = values, 0.0
-    with np.errstate(over="ignore", invalid="ignore"):  # the fit reports values that are too large
-        moment = (
-            offsets.sum(dtype=np.float64) if weights is None else np.einsum("r,r", offsets, weights)
-        )
-    return values, weights, origin + float(moment) / total, total, gap_weight
+    offsets = np.subtract(values, origin, dtype=np.float64)
+    moment = offsets.sum() if weights is None else np.einsum("r,r", offsets, weights)
+    return origin + float(moment) / total
 
 
 def _tally(column: Codes, weights: Floats | None) -> Tally:
@@ -121,61 +117,36 @@ def _tally(column: Codes, weights: Floats | None) -> Tally:
     return Tally(dict(tally), 0 if column.declared else rows)
 
 
-def _ordered(values: Array, weights: Floats | None, shared: bool) -> tuple[Array, Floats | None]:
-    if weights is None:
-        values = np.sort(values)
-    else:
-        order = np.flatnonzero(weights)
-        order = order[values[order].argsort()]
-        values, weights = values[order], weights[order]
-    if not shared or len(values) <= _MOST_SHARED_VALUES:
-        return values, weights
-    weights = np.ones(len(values)) if weights is None else weights
-    ends = np.unique(_quantile_places(weights, len(values), _MOST_SHARED_VALUES))
-    return values[ends], np.diff(weights.cumsum()[ends], prepend=0)
-
-
-def _quantile_places(weights: Floats | None, count: int, intervals: int) -> Array:
-    """The ends of `intervals` of equal weight, as places among sorted values."""
-    parts = np.arange(intervals + 1)
-    if weights is None:
-        return np.maximum(-(-parts * count // intervals) - 1, 0)
-    running = weights.cumsum()
-    # The margin keeps the rounding of weights from deciding a tie.
-    places = np.searchsorted(running, parts * (running[-1] / intervals * (1 - 1e-12)))
-    return np.append(places[:-1], count - 1)
-
-
 def agree(
     surveys: Sequence[Survey], earlier: Encoding | None, bins: int | None, table: Table
 ) -> Encoding:
     """The encoding of the surveyed rows, and of those that `earlier` was made from."""
     parts: list[Survey | Encoding] = [*surveys, *([earlier] if earlier else [])]
-    totals: Floats = np.sum([part.weights for part in parts], axis=0)
-    # Steps from one part's means keep them exact where all parts agree.
-    stacked = np.array([part.means for part in parts])
-    means = stacked[np.argmax([part.weights for part in parts], axis=0), np.arange(len(totals))]
-    means = means + sum(
-        (p.means - means) * (p.weights / np.where(totals, totals, 1)) for p in parts
-    )
+    # Steps from the weightiest part's means keep them exact where all parts agree.
+    stacked, weights = np.array([(part.means, part.weights) for part in parts]).swapaxes(0, 1)
+    totals: Floats = weights.sum(axis=0)
+    means = stacked[weights.argmax(axis=0), np.arange(len(totals))]
+    means += ((stacked - means) * weights).sum(axis=0) / np.where(totals, totals, 1)
 
     rules: dict[int, Rule] = {}
     special = set(earlier.rules if earlier else ()).union(*(each.findings for each in surveys))
     for at in sorted(special):
-        before = earlier.rule(at) if earlier else None
+        before, name = earlier.rule(at) if earlier else None, partial(table.describe, at)
         findings = [each.findings.get(at, Amounts()) for each in surveys]
         if isinstance(before, Number) or any(isinstance(found, Amounts) for found in findings):
-            rule = rules[at] = _number(findings, before, bins, table.describe(at))
+            rule = rules[at] = _number(findings, before, bins, name)
             if earlier and isinstance(before, Number) and before.marks_gaps:
                 means[at] = earlier.means[at]  # the gaps' weight was learnt beside this value
             if rule.knots is None and rule == Number():
                 del rules[at]
         else:
-            rules[at] = _category(findings, before, table.describe(at))
+            rules[at] = _category(findings, before, name)
     return Encoding(rules, means, totals, any(part.float64 for part in parts))
 
 
-def _number(findings: list[Finding], before: Rule | None, bins: int | None, name: str) -> Number:
+def _number(
+    findings: list[Finding], before: Rule | None, bins: int | None, name: Callable[[], str]
+) -> Number:
     amounts = [found for found in findings if isinstance(found, Amounts)]
     tallies = [found.weights for found in findings if isinstance(found, Tally)]
     if isinstance(before, Category):
@@ -186,37 +157,18 @@ def _number(findings: list[Finding], before: Rule | None, bins: int | None, name
     if levels or len(kinds) > 1:
         other = f"levels such as {levels[0]!r}" if levels else f"{max(kinds)}s"
         raise ValueError(
-            f"{name} holds {min(kinds)}s in one part of the rows and {other} in another. Give it "
+            f"{name()} holds {min(kinds)}s in one part of the rows and {other} in another. Give it "
             "the same type in all."
         )
     gaps = any(found.gap_weight for found in amounts) or any(t.get(None) for t in tallies)
     knots = before.knots if before else None
     ordered = [found.ordered for found in amounts if found.ordered]
     if bins and ordered and (before is None or knots is not None):
-        knots = _knots(ordered, bins, knots)
+        knots = choose_knots(ordered, bins, knots)
     return Number(kinds.pop(), gaps or bool(before and before.marks_gaps), knots)
 
 
-def _knots(parts: list[tuple[Array, Floats | None]], bins: int, earlier: Floats | None) -> Floats:
-    values, weights = parts[0]
-    if len(parts) > 1:
-        weights = np.concatenate([np.ones(len(v)) if w is None else w for v, w in parts])
-        values, weights = _ordered(np.concatenate([v for v, _ in parts]), weights, False)
-    places = _quantile_places(weights, len(values), min(bins, 2**20))
-    knots: Floats = np.unique(values[places].astype(np.float64))
-    if earlier is None:
-        return knots
-    # A stream's knots stay, but for the ends. New ones are taken as long as there is room.
-    new = np.setdiff1d(knots, earlier)
-    taken = min(len(new), max(bins + 1 - len(earlier), 0))
-    grown: Floats = np.union1d(
-        earlier, new[(2 * np.arange(taken) + 1) * len(new) // (2 * taken or 1)]
-    )
-    grown[0], grown[-1] = min(grown[0], knots[0]), max(grown[-1], knots[-1])
-    return grown
-
-
-def _category(findings: list[Finding], before: Rule | None, name: str) -> Category:
+def _category(findings: list[Finding], before: Rule | None, name: Callable[[], str]) -> Category:
     tallies = [found for found in findings if isinstance(found, Tally)]
     weights: defaultdict[Any, float] = defaultdict(float)
     for tally in tallies:
@@ -226,7 +178,7 @@ def _category(findings: list[Finding], before: Rule | None, name: str) -> Catego
     if rows := sum(tally.text_rows for tally in tallies):
         weights = _merged_spellings(weights, before.levels if isinstance(before, Category) else ())
         if not settled:
-            check_text(weights, rows, name)
+            check_text(weights, rows, name())
     if isinstance(before, Category):
         for level, weight in zip(before.levels, before.weights.tolist(), strict=True):
             weights[level] += weight

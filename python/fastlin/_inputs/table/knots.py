@@ -1,0 +1,56 @@
+"""Where a column's bins meet."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from ..arrays import Array, Floats
+
+Ordered: TypeAlias = tuple[Array, Floats | None]  # sorted values, and their weights
+
+_MOST_SHARED_VALUES = 1 << 14  # of one column, that a rank sends to the others to choose knots
+
+
+def in_order(values: Array, weights: Floats | None, shared: bool) -> Ordered:
+    """Sort the values that have weight. Many `shared` ones are cut down to their quantiles."""
+    if weights is None:
+        values = np.sort(values)
+    else:
+        order = np.flatnonzero(weights)
+        order = order[values[order].argsort()]
+        values, weights = values[order], weights[order]
+    if not shared or len(values) <= _MOST_SHARED_VALUES:
+        return values, weights
+    weights = np.ones(len(values)) if weights is None else weights
+    ends = np.unique(_quantile_places(weights, len(values), _MOST_SHARED_VALUES))
+    return values[ends], np.diff(weights.cumsum()[ends], prepend=0)
+
+
+def _quantile_places(weights: Floats | None, count: int, intervals: int) -> Array:
+    """The ends of `intervals` of equal weight, as places among sorted values."""
+    parts = np.arange(intervals + 1)
+    if weights is None:
+        return np.maximum(-(-parts * count // intervals) - 1, 0)
+    running = weights.cumsum()
+    # The margin keeps the rounding of weights from deciding a tie.
+    places = np.searchsorted(running, parts * (running[-1] / intervals * (1 - 1e-12)))
+    return np.append(places[:-1], count - 1)
+
+
+def choose_knots(parts: list[Ordered], bins: int, earlier: Floats | None) -> Floats:
+    """Weighted quantiles of all the `parts`, which are values that occur; ties leave fewer."""
+    values, weights = parts[0]
+    if len(parts) > 1:
+        weights = np.concatenate([np.ones(len(v)) if w is None else w for v, w in parts])
+        values, weights = in_order(np.concatenate([v for v, _ in parts]), weights, False)
+    places = _quantile_places(weights, len(values), min(bins, 2**20))
+    knots: Floats = np.unique(values[places].astype(np.float64))
+    if earlier is None:
+        return knots
+    # A stream's knots stay, but for the ends. New ones are taken as long as there is room.
+    new = np.setdiff1d(knots, earlier)
+    taken = min(len(new), max(bins + 1 - len(earlier), 0))
+    evenly = (2 * np.arange(taken) + 1) * len(new) // (2 * taken or 1)
+    grown: Floats = np.union1d(earlier, new[evenly])
+    grown[0], grown[-1] = min(grown[0], knots[0]), max(grown[-1], knots[-1])
+    return grown
