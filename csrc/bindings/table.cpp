@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "bindings/host_arrays.hpp"
+#include "bindings/large_results.hpp"
 
 namespace fastlin::bindings {
 namespace {
@@ -29,6 +30,16 @@ TableColumn cells_of(const py::array& array, Index rows, Index at = 0) {
   const char* first =
       static_cast<const char*>(array.ndim() == 2 && rows ? array.data(0, at) : array.data());
   return {first, array.strides(0), cell_type(array.dtype())};
+}
+
+// In memory of its own, or that many bytes into a block.
+Host host_vector(DType dtype, Index size, const std::optional<py::capsule>& block = {},
+                 Index bytes = 0) {
+  const py::array::ShapeContainer shape{size};
+  const py::array array =
+      block ? py::array(numpy_type(dtype), shape, block->get_pointer<char>() + bytes, *block)
+            : py::array(numpy_type(dtype), shape);
+  return Host(array, dtype, size, 1, "");
 }
 
 py::tuple lower_table(py::handle cells, const py::dict& lookups, Index rows,
@@ -63,18 +74,19 @@ py::tuple lower_table(py::handle cells, const py::dict& lookups, Index rows,
     }
     return py::make_tuple(out.array, py::bytes(findings));
   }
-  const auto vector = [](DType dtype, Index size) {
-    return Host(py::array(numpy_type(dtype), py::array::ShapeContainer{size}), dtype, size, 1, "");
-  };
   const bool wide = 3.0 * rows * columns.size() > std::numeric_limits<std::int32_t>::max();
-  const Host offsets = vector(wide ? DType::int64 : DType::int32, rows + 1);
+  const DType index = wide ? DType::int64 : DType::int32, real = real_type(float64);
+  const Host offsets = host_vector(index, rows + 1);
   Index entries;
   {
     const WithoutGil released;
     entries = table.count_entries(offsets.matrix);
   }
-  const Host indices = vector(offsets.matrix.dtype, entries);
-  const Host values = vector(real_type(float64), entries);
+  // One block for both, since only one is kept for the next fit.
+  const Index value_bytes = round_up(entries * size_of(real), 64);
+  const auto block = large_result(double(value_bytes + entries * size_of(index)));
+  const Host values = host_vector(real, entries, block);
+  const Host indices = host_vector(index, entries, block, value_bytes);
   {
     const WithoutGil released;
     table.write_sparse(offsets.matrix, indices.matrix, values.matrix);

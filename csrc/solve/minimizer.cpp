@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "solve/samples.hpp"
+
 namespace fastlin {
 namespace {
 
@@ -22,6 +24,27 @@ void drop_poor_start(const Objective& objective, Parameters& start, Poll poll) {
   if (!(value_at(start) <= value_at(zeros))) start = std::move(zeros);
 }
 
+// Where one class is rare, the first passes from zero would do little but find the intercept.
+void start_at_base_rate(const Objective& objective, Parameters& start) {
+  constexpr double kSample = 2048, kRare = 1.5;  // rows, and log-odds
+  const Dataset& data = objective.data;
+  const bool binary = objective.loss().link == Link::logit && objective.outputs() == 1;
+  if (!binary || !objective.settings.bias) return;
+  const double rows = objective.ranks.total(double(data.rows().count));
+  if (rows < 8 * kSample || objective.ranks.total(bool(data.targets().offsets)) > 0) return;
+  if (std::ranges::any_of(start, [](double value) { return value != 0; })) return;
+
+  const RowSample sample(data.rows(), kSample / rows);
+  const auto targets = targets_of<double>(data, sample.rows(), 1);
+  const auto weights = weights_of<double>(data, sample.rows(), rows / objective.moments.weight);
+  double totals[] = {0, 0};
+  for (Index i = 0; i < sample.size(); ++i)
+    totals[0] += weights[i] * (1 - targets[i]), totals[1] += weights[i] * targets[i];
+  objective.ranks.sum(totals);
+  const double log_odds = std::log((totals[1] + 1) / (totals[0] + 1));
+  if (std::abs(log_odds) > kRare) start.back() = log_odds;
+}
+
 }  // namespace
 
 std::unique_ptr<Minimizer> choose_minimizer(const Objective& objective, const Search& search) {
@@ -34,7 +57,10 @@ std::unique_ptr<Minimizer> choose_minimizer(const Objective& objective, const Se
 
 Outcome minimize(const Objective& objective, Parameters& parameters, const Search& search) {
   objective.data.check(objective.model(), true);
-  if (objective.is_linear()) drop_poor_start(objective, parameters, search.poll);
+  if (objective.is_linear()) {
+    drop_poor_start(objective, parameters, search.poll);
+    start_at_base_rate(objective, parameters);
+  }
   return choose_minimizer(objective, search)->minimize(objective.penalty, parameters, search);
 }
 

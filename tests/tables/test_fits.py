@@ -56,6 +56,17 @@ def test_long_columns_on_several_threads(threads, monkeypatch):
     assert_allclose(model.predict(table), expected.predict(by_hand(table)), atol=1e-8)
 
 
+def test_a_long_table_with_a_rare_class_reaches_the_optimum_in_few_passes():
+    table, y = people(rows=40_000)
+    rare = y + 5 * np.random.default_rng(0).logistic(size=len(y)) > 20
+    model = fl.LogisticRegression(l2=0).fit(table, rare)
+    terms = by_hand(table)
+    slopes = model.predict_proba(table)[:, 1] - rare
+    assert abs(slopes @ ((terms - terms.mean()) / terms.std()) / len(y)).max() < 2e-5
+    assert abs(slopes.mean()) < 2e-5
+    assert model.history_["loss"][0] < 1.1 * model.history_["loss"][-1]
+
+
 def test_float32_columns_keep_their_precision():
     table = X[["pay", "job"]].astype({"pay": np.float32})
     found = fl.LinearRegression().fit(table, Y).predict(table)
