@@ -45,7 +45,10 @@ def test_the_defaults_agree_across_libraries(kind, library):
         for rows in (1, 16, 300):
             found = outputs(model, held_by(other, X[:rows]))
             assert_allclose(found, outputs(model, X)[:rows], atol=1e-9)
-    assert len(model.predict(X[:0])) == 0
+    for other in LIBRARIES[:3]:
+        assert len(model.predict(held_by(other, X[:0]))) == 0
+        with pytest.raises(ValueError, match="0 sample"):
+            kind().fit(held_by(other, X[:0]), Y[:0])
 
 
 def test_long_columns_on_several_threads(threads, monkeypatch):

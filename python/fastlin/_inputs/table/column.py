@@ -98,29 +98,40 @@ def _as_cells(values: Array) -> Array:
 def _factorized(series: Any, text_or_category: bool) -> tuple[Array, list[Any]]:
     """By the library's own hashing, which makes no Python object for a row."""
     native, library = series.to_native(), series.implementation
-    module = library.to_native_namespace()
     if library.is_pandas_like():
-        # A few rows of a long table keep all its categories, and are quicker to hash anew.
-        if native.dtype.name == "category" and len(native.dtype.categories) <= len(native):
-            codes, values = native.array.codes, native.dtype.categories.tolist()
-        elif getattr(native.dtype, "storage", None) == "python":
-            codes, values = _core.factorize_objects(np.asarray(native))
-        else:
-            codes, distinct = native.array.factorize()
-            values = distinct.tolist()
+        codes, values = _pandas_codes(native.array, text_or_category)
     elif library.is_pyarrow() and text_or_category:
-        encoded = native.dictionary_encode().unify_dictionaries().combine_chunks()
-        if len(encoded.dictionary) > len(encoded):
-            encoded = encoded.dictionary_decode().dictionary_encode()
-        codes = encoded.indices.cast("int32").fill_null(-1).to_numpy()
-        values = encoded.dictionary.to_pylist()
+        codes, values = _arrow_codes(native)
     elif library.is_polars() and text_or_category:
-        distinct = native.unique().drop_nulls().cast(module.String).sort()
-        physical = native.cast(module.Enum(distinct)).to_physical()
-        codes, values = physical.cast(module.Int32).fill_null(-1).to_numpy(), distinct.to_list()
+        polars = library.to_native_namespace()
+        distinct = native.unique().drop_nulls().cast(polars.String).sort()
+        physical = native.cast(polars.Enum(distinct)).to_physical()
+        codes, values = physical.cast(polars.Int32).fill_null(-1).to_numpy(), distinct.to_list()
     else:
         codes, values = _core.factorize_objects(np.fromiter(series.to_list(), dtype=object))
     return _as_cells(np.asarray(codes)), _marking_gaps(values)
+
+
+def _pandas_codes(array: Any, text_or_category: bool) -> tuple[Array, list[Any]]:
+    storage = getattr(array.dtype, "storage", None)
+    if storage == "python":
+        return _core.factorize_objects(np.asarray(array))
+    if storage == "pyarrow" and text_or_category:
+        return _arrow_codes(array.__arrow_array__())
+    # A few rows of a long table keep all its categories, and are quicker to hash anew.
+    if array.dtype.name == "category" and len(array.categories) <= len(array):
+        return array.codes, array.categories.tolist()
+    codes, distinct = array.factorize()
+    return codes, distinct.tolist()
+
+
+def _arrow_codes(chunks: Any) -> tuple[Array, list[Any]]:
+    encoded = chunks.dictionary_encode().unify_dictionaries().combine_chunks()
+    if len(encoded.dictionary) > len(encoded):
+        encoded = encoded.dictionary_decode().dictionary_encode()
+    indices = encoded.indices.cast("int32")
+    codes = indices.fill_null(-1) if indices.null_count else indices
+    return codes.to_numpy(), encoded.dictionary.to_pylist()
 
 
 def _marking_gaps(values: list[Any]) -> list[Any]:
