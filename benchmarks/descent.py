@@ -24,7 +24,7 @@ class Descent:
     shuffle: bool = False
     momentum: float = 0.0
     adam: bool = False
-    tf32: bool = False
+    precision: Literal["full", "tf32", "bf16"] = "full"
 
     def estimator(self, **settings: Any) -> Any:
         common = {"lr": self.lr, "batch_size": self.batch, "epochs": self.epochs}
@@ -32,7 +32,7 @@ class Descent:
             solver = fl.Adam(**common, shuffle=self.shuffle)
         else:
             solver = fl.SGD(**common, shuffle=self.shuffle, momentum=self.momentum)
-        settings = {"standardize": False, "precision": "tf32" if self.tf32 else "full"} | settings
+        settings = {"standardize": False, "precision": self.precision} | settings
         settings |= {"solver": solver, "l2": 0.0, "random_state": SEED, "verbose": False}
         if self.task == "one_hot":
             settings["loss"] = "squared_error"

@@ -23,6 +23,8 @@ def peer_loops(problem: Problem, options: Options) -> dict[str, Callable[[], Lay
         from benchmarks.loops.torch_loop import torch_loop
 
         loops["PyTorch"] = torch_loop(problem, options)
+        if problem.descent.precision == "bf16":
+            loops["PyTorch autocast"] = torch_loop(problem, options, autocast=True)
         if options.on_gpu:
             loops["PyTorch graph"] = torch_loop(problem, options, graph=True)
     if options.has("jax"):
@@ -63,6 +65,6 @@ def descent_contest(
         for name, loop in peer_loops(problem, options).items()
     ]
     # Rounding flips a few ReLUs, and the runs drift apart from there.
-    tolerance = 2e-2 if descent.tf32 else 2e-3 if descent.hidden else 1e-4
+    tolerance = 2e-2 if descent.precision != "full" else 2e-3 if descent.hidden else 1e-4
     ours = fastlin_fit("fastlin", descent, given, X, y)
     return Contest([ours], peers, relative_error, tolerance, units=descent.epochs)

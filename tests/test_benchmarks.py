@@ -14,7 +14,7 @@ from benchmarks.suites import draw
 
 # Enough to reach every kind of contest; the other rows differ only in their sizes.
 ROWS = [
-    *["mnist64", "housing", "mlp"],
+    *["mnist64", "housing", "mlp", "mlp-standardised"],
     *["matmul 64*", "cross_entropy 16384*", "sgd_update 7850"],
     *["predict 1*", "DataLoader*", "import", "cold*", "torch.* 256*", "torch.SGD*"],
     *["logistic*", "mlp mnist"],

@@ -71,7 +71,7 @@ def jax_loop(problem: Problem) -> Callable[[], Layers]:
         start = jax.device_put(start)
 
     def fit() -> Layers:
-        precision = "tensorfloat32" if descent.tf32 else "highest"
+        precision = "tensorfloat32" if descent.precision == "tf32" else "highest"
         with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision(precision):
             epochs, data = resident or load()
             state = start

@@ -1,6 +1,7 @@
 """Autograd and a fused optimiser on tensors in place; on a GPU, also as one graph of the fit."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch.nn import functional
@@ -16,7 +17,9 @@ LOSSES = {
 }
 
 
-def torch_loop(problem: Problem, options: Options, graph: bool = False) -> Callable[[], Layers]:
+def torch_loop(
+    problem: Problem, options: Options, graph: bool = False, autocast: bool = False
+) -> Callable[[], Layers]:
     descent, loss = problem.descent, LOSSES[problem.descent.task]
     resident = options.tensor(problem.rows()) if problem.is_packed or options.on_gpu else None
     targets = options.tensor(problem.targets)
@@ -30,9 +33,11 @@ def torch_loop(problem: Problem, options: Options, graph: bool = False) -> Calla
         optimizer = torch.optim.SGD(parameters, descent.lr, descent.momentum, fused=True)
 
     def step(z: torch.Tensor, wanted: torch.Tensor) -> None:
-        for depth, layer in enumerate(layers):
-            z = functional.linear(z.relu_() if depth else z, *layer)
-        loss(z, wanted).backward()
+        with torch.autocast(options.device, torch.bfloat16) if autocast else nullcontext():
+            for depth, layer in enumerate(layers):
+                z = functional.linear(z.relu_() if depth else z, *layer)
+            value = loss(z, wanted)
+        value.backward()
         optimizer.step()
         for parameter in parameters:
             parameter.grad = None
@@ -44,7 +49,7 @@ def torch_loop(problem: Problem, options: Options, graph: bool = False) -> Calla
                 parameter.copy_(start)
                 for state in optimizer.state[parameter].values():
                     state.zero_()
-        torch.set_float32_matmul_precision("high" if descent.tf32 else "highest")
+        torch.set_float32_matmul_precision("high" if descent.precision == "tf32" else "highest")
         for epoch in range(descent.epochs):
             if orders is None:
                 for batch in zip(X.split(descent.batch), targets.split(descent.batch), strict=True):

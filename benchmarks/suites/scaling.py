@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import fastlin as fl
-from benchmarks import datasets, processes
+from benchmarks import busy, datasets, processes
 from benchmarks.contest import Case, Claim, Contender, Contest, Figure, race, relative_error
 from benchmarks.datasets import Data
 from benchmarks.descent import Descent, Layers, fitted_layers
@@ -172,4 +172,4 @@ def cases(options: Options) -> list[Case]:
         ]
     if options.has("mpi4py") and find_mpiexec():
         found.append(Case("mpi", partial(two_ranks, options)))
-    return found
+    return found + busy.cases(options)

@@ -1,13 +1,15 @@
 """Time per epoch of the same fit; the check shows the loss that each side reached."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+import fastlin as fl
 from benchmarks import datasets
-from benchmarks.contest import Case, Claim, Contest
+from benchmarks.contest import Case, Claim, Contender, Contest, Figure, race
 from benchmarks.datasets import Data
 from benchmarks.descent import Descent
 from benchmarks.descent_contest import descent_contest, fastlin_fit
@@ -30,6 +32,10 @@ def embeddings(options: Options) -> Data:
     return datasets.blobs(options.size(51_200, 2048), options.size(768, 48), 1000)
 
 
+def classes(count: int, options: Options) -> Data:
+    return datasets.blobs(options.size(30_000, 1000), options.size(784, 48), count)
+
+
 def centred_mnist(options: Options) -> Data:
     """With no zeros for fastlin to skip."""
     data = datasets.mnist(options).scaled()
@@ -47,6 +53,10 @@ WORKLOADS = {
     "mlp-centred": Workload(centred_mnist, MLP, (1.6, 2), (2, 3)),
     "tabular": Workload(tabular, Descent("softmax", 200, 0.01, (100,), **SHUFFLED), (4, 6)),
     "probe": Workload(embeddings, Descent("softmax", 1024, 0.1, **SHUFFLED), (1.4, 1.7), (1.2, 2)),
+    **{
+        f"classes{count}": Workload(partial(classes, count), Descent("softmax", 100, 0.01), (3, 5))
+        for count in (23, 48)
+    },
 }
 
 
@@ -62,17 +72,46 @@ def build(workload: Workload, options: Options) -> Contest:
         contest.ours.append(fastlin_fit(label, descent, *arrays, data.y, **settings))
         contest.claims.append(Claim(label=label, subject=label))
 
-    if has_pixels and not descent.tf32:
+    if descent.precision == "bf16":
+        contest.claims = [
+            Claim(
+                2, 2.5, against=[each.name for each in contest.peers if "autocast" not in each.name]
+            ),
+            Claim(1.3, 1.6, "against bfloat16", against=["PyTorch autocast"]),
+        ]
+    if descent.precision != "full":
+        return contest
+    if has_pixels:
         add_row("uint8", options.place(raw.X), raw.X, standardize=(0, 255))
-    if options.on_gpu and not descent.tf32:
+    if options.on_gpu:
         add_row("from NumPy", data.X, data.X, device="cuda")
     return contest
+
+
+def standardising(options: Options) -> list[Figure]:
+    """Centring the pixels must not cost the MLP its skipped zeros."""
+    data = datasets.mnist(options).scaled()
+    X = options.place(data.X)
+    contenders = [
+        Contender(str(standardize), partial(MLP.estimator(standardize=standardize).fit, X, data.y))
+        for standardize in (False, True)
+    ]
+    raw, standardised = map(statistics.median, race(contenders, options)[0].values())
+    ratio = standardised / raw
+    return [
+        Figure("mlp with standardize=True, over mlp", ratio, "×", "1.15× at most", ratio <= 1.15)
+    ]
 
 
 def cases(options: Options) -> list[Case]:
     workloads = dict(WORKLOADS)
     if options.on_gpu:
         for name, workload in WORKLOADS.items():
-            descent = replace(workload.descent, tf32=True)
+            descent = replace(workload.descent, precision="tf32")
             workloads[f"{name}-tf32"] = replace(workload, descent=descent, gpu=(1, 2))
-    return [Case(name, partial(build, workload, options)) for name, workload in workloads.items()]
+    elif fl.info()["bf16"]:
+        for name in ("mlp-centred", "probe"):
+            descent = replace(WORKLOADS[name].descent, precision="bf16")
+            workloads[f"{name}-bf16"] = replace(WORKLOADS[name], descent=descent)
+    found = [Case(name, partial(build, workload, options)) for name, workload in workloads.items()]
+    return [*found, Case("mlp-standardised", partial(standardising, options))]

@@ -15,6 +15,8 @@ extern "C" PYBIND11_EXPORT const char fastlin_has_threads = 1;
 PYBIND11_MODULE(_core, module) {
   using namespace fastlin;
   module.def("instruction_set", cpu::instruction_set);
+  module.def("multiplies_bf16", cpu::multiplies_bf16);
+  module.def("force_bf16", cpu::force_bf16);
   module.def("has_openmp", cpu::has_openmp);
   module.def("get_num_threads", cpu::available_threads);
   module.def("set_num_threads", cpu::set_threads);

@@ -7,8 +7,8 @@ namespace {
 
 BoundNetwork make_network(std::vector<Index> widths, bool float64, int device,
                           std::string_view loss, double loss_parameter, Index members, bool bias,
-                          std::string_view activation, double dropout, bool tf32, py::handle shift,
-                          py::handle scale) {
+                          std::string_view activation, double dropout, bool tf32, bool bf16,
+                          py::handle shift, py::handle scale) {
   if (!(dropout >= 0 && dropout < 1)) throw py::value_error("dropout must be in [0, 1)");
   Model model{.real = real_type(float64),
               .bias = bias,
@@ -18,7 +18,9 @@ BoundNetwork make_network(std::vector<Index> widths, bool float64, int device,
                                                            {"sigmoid", Activation::sigmoid}}),
               .dropout = dropout,
               .criterion = {loss_named(loss), loss_parameter, members},
-              .tf32 = tf32};
+              .precision = bf16   ? Precision::bf16
+                           : tf32 ? Precision::tf32
+                                  : Precision::full};
   std::optional<py::array> shifts, scales;
   if (!shift.is_none() || !scale.is_none()) {
     shifts = sized_array(shift, model.real, widths.at(0), "shift");
@@ -90,8 +92,8 @@ void bind_network(py::module_& module) {
   py::class_<BoundNetwork>(module, "Network")
       .def(py::init(&make_network), "widths"_a, py::kw_only(), "float64"_a, "device"_a = -1,
            "loss"_a = "softmax", "loss_parameter"_a = 1.0, "members"_a = 1, "bias"_a = true,
-           "activation"_a = "relu", "dropout"_a = 0.0, "tf32"_a = false, "shift"_a = py::none(),
-           "scale"_a = py::none())
+           "activation"_a = "relu", "dropout"_a = 0.0, "tf32"_a = false, "bf16"_a = false,
+           "shift"_a = py::none(), "scale"_a = py::none())
       .def_property_readonly(
           "size", [](const BoundNetwork& self) { return self.network.model().parameter_count(); })
       .def(

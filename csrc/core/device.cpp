@@ -15,6 +15,7 @@ void Replayer::run(std::uint64_t, FunctionRef<> work) { work(); }
 Device::Device() = default;
 Device::~Device() = default;
 void Device::wait() {}
+bool Device::takes_bf16_operands() const { return false; }
 std::unique_ptr<Replayer> Device::replayer() { return std::make_unique<Replayer>(); }
 void Device::parallel(int, FunctionRef<const Worker&> body) { body(Worker{}); }
 void Device::keep_team(double, FunctionRef<> body) { body(); }

@@ -57,8 +57,9 @@ struct Tiling {
   double largest_operation = 0;  // in cycles on the host, for Device::keep_team
 
   // For dense rows on the host.
-  bool by_columns = false;  // a tile of the features is column-major, as X is
-  Index panel = 0;          // if not 0, a pass with no gradient takes this many features at a time
+  bool by_columns = false;   // a tile of the features is column-major, as X is
+  bool keeps_zeros = false;  // features are scaled but not centred; see Backprop
+  Index panel = 0;           // if not 0, a pass with no gradient takes this many features at a time
 
   // For a descent on the host: each worker trains a Shard, and no kernel threads.
   bool sharded = false;
@@ -88,6 +89,8 @@ class Device {
   // Multiply-adds that take this device about a tenth of a second: the most to ask for between two
   // looks at Ctrl-C.
   virtual double work_between_polls() const = 0;
+  // Whether a product in Precision::bf16 may have an a and a b that both hold bfloat16.
+  virtual bool takes_bf16_operands() const;
   virtual Tiling tiling(const Pass&) const = 0;
   // Runs `body` on up to `workers` workers. An operation called from one of several runs on that
   // worker.

@@ -61,6 +61,9 @@ struct Upcoming {
   Selection rows;
 };
 
+// How far a device may round the float32 inputs of a product. Sums stay float32.
+enum class Precision : std::uint8_t { full, tf32, bf16 };
+
 // c = activation(a · b + bias), or with `saved`, c = (a · b) ⊙ activation′: the backward pass.
 struct Matmul {
   Matrix a, b;              // real, of any strides
@@ -68,9 +71,9 @@ struct Matmul {
   bool accumulate = false;  // add to c, before any activation
   const void* bias = nullptr;
   Activation activation = Activation::identity;
-  Matrix saved;              // the activation's outputs, shaped as c, with contiguous rows
-  double saved_scale = 1;    // undoes dropout's scaling of them
-  bool tf32 = false;         // a GPU may round a and b
+  Matrix saved;            // the activation's outputs, shaped as c, with contiguous rows
+  double saved_scale = 1;  // undoes dropout's scaling of them
+  Precision precision = Precision::full;
   bool skips_zeros = false;  // a zero in a may hide an infinity or a NaN in b
   Upcoming upcoming;
 };

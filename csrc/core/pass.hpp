@@ -16,7 +16,7 @@ struct Model {
   Activation activation = Activation::relu;
   double dropout = 0;
   Criterion criterion;
-  bool tf32 = false;
+  Precision precision = Precision::full;
   Standardizer standardizer;
   void* parameters = nullptr;
 

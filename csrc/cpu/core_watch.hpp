@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <chrono>
 #include <ctime>
 #include <utility>
@@ -20,7 +21,7 @@ class CoreWatch {
     ++sleeps_;
   }
 
-  // Gives a verdict once in each window, and otherwise costs a comparison.
+  // Asks the system once in each window, and otherwise costs a comparison.
   bool is_losing_core([[maybe_unused]] Clock::time_point now) {
 #ifdef RUSAGE_THREAD
     if (now - began_ < kWindow) return false;
@@ -34,7 +35,13 @@ class CoreWatch {
     // Time spent waiting for a disk or a lock is no sign of a busy core.
     const bool has_blocked =
         usage.ru_nvcsw - std::exchange(waits_, usage.ru_nvcsw) > std::exchange(sleeps_, 0);
-    return was_preempted && !has_blocked && 4 * ran < 3 * awake;
+    if (has_blocked) return false;
+    // A thread is worth keeping while it runs two thirds of the time, and through a brief stall.
+    const auto lost = was_preempted ? awake - ran : awake.zero();
+    excess_ = std::max(excess_ + lost - awake / 3, awake.zero());
+    if (excess_ < kMostExcess) return false;
+    excess_ = {};
+    return true;
 #else
     return false;
 #endif
@@ -43,9 +50,10 @@ class CoreWatch {
  private:
   // About one of the scheduler's time slices.
   static constexpr Clock::duration kWindow = std::chrono::milliseconds(4);
+  static constexpr Clock::duration kMostExcess = 3 * kWindow / 2;
 
   Clock::time_point began_;
-  std::chrono::nanoseconds ran_{};
+  std::chrono::nanoseconds ran_{}, excess_{};
   long sleeps_ = 0, waits_ = -1, preemptions_ = 0;  // the first window counts as blocked
 };
 

@@ -61,6 +61,8 @@ std::unique_ptr<Feed> Host::feed(const Features& features, bool features_on_host
 
 double Host::work_between_polls() const { return cost::work_between_polls(vector_bytes_); }
 
+bool Host::takes_bf16_operands() const { return multiplies_bf16(); }
+
 void Host::parallel(int workers, FunctionRef<const Worker&> body) {
   if (workers > 1) return run_team(workers, body);
   body(Worker{});

@@ -26,6 +26,7 @@ class Host : public Device {
   void download(void* host, const void* from, std::size_t bytes) final;
   std::unique_ptr<Feed> feed(const Features&, bool features_on_host, const Targets&, DType) final;
   double work_between_polls() const final;
+  bool takes_bf16_operands() const final;
   Tiling tiling(const Pass&) const final;
   void parallel(int workers, FunctionRef<const Worker&> body) final;
   void keep_team(double cycles, FunctionRef<> body) final;
@@ -45,5 +46,12 @@ class Host : public Device {
 // The CPU, with the kernels of the best instruction set that it has and FASTLIN_ISA allows.
 Host& device();
 const char* instruction_set();
+
+// Whether Precision::bf16 has any effect, which takes AVX512-BF16.
+bool multiplies_bf16();
+// For tests: every product that may round to bfloat16 does, in portable code if need be. This has
+// no effect in the AVX-512 kernels, which have no portable form, on a CPU without the instruction.
+void force_bf16(bool);
+bool is_bf16_forced();
 
 }  // namespace fastlin::cpu

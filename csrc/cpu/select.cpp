@@ -1,4 +1,5 @@
 // Picks the instruction set. CMake defines FASTLIN_HAS_<ISA> for those it compiled.
+#include <atomic>
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
@@ -25,7 +26,10 @@ namespace {
 struct Choice {
   const char* name;
   Host& device;
+  bool has_bf16 = false, can_emulate_bf16 = true;
 };
+
+std::atomic<bool> forces_bf16 = false;
 
 Choice choose() {
   const char* variable = std::getenv("FASTLIN_ISA");
@@ -39,7 +43,7 @@ Choice choose() {
 #ifdef FASTLIN_HAS_AVX512
   if (cap == "avx512" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    return {"avx512", avx512::device()};
+    return {"avx512", avx512::device(), __builtin_cpu_supports("avx512bf16") != 0, false};
   }
 #endif
 #ifdef FASTLIN_HAS_AVX2
@@ -64,5 +68,9 @@ const Choice& choice() {
 
 Host& device() { return choice().device; }
 const char* instruction_set() { return choice().name; }
+
+bool multiplies_bf16() { return choice().has_bf16 || (forces_bf16 && choice().can_emulate_bf16); }
+void force_bf16(bool forces) { forces_bf16 = forces; }
+bool is_bf16_forced() { return forces_bf16; }
 
 }  // namespace fastlin::cpu

@@ -1,5 +1,7 @@
 #include "cpu/team.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <span>
 #include <system_error>
@@ -20,9 +22,9 @@ using namespace std::chrono_literals;
 // A thread spins for several times what a wake-up costs before it sleeps. Yielding instead would
 // hand a busy neighbour a whole time slice at every step of a fit.
 constexpr Clock::duration kSpin = 300us;
-// How long the team does without a thread that lost its core. Each failed retry wastes a few time
-// slices and doubles the rest, so a machine that stays busy loses about 3% to them.
-constexpr Clock::duration kShortestRest = 8ms, kLongestRest = 256ms;
+// How long the team does without a thread that lost its core. A retry runs at about half speed for
+// 30 ms before it is given up, and each one that fails quadruples the rest.
+constexpr Clock::duration kShortestRest = 32ms, kLongestRest = 512ms;
 
 constexpr Index kEndOfJob = INT64_MAX;
 
@@ -113,8 +115,8 @@ void Team::prepare(int workers) {
 void Team::lead() {
   const FlushDenormals flush;
   const Serial serial;
-  wake(threads_in_use());
   adapt_to_load(0);
+  wake(threads_in_use());
   work(0);
   help_until(kEndOfJob, [&] {
     return std::all_of(seats_.begin() + 1, seats_.begin() + workers_,
@@ -125,6 +127,7 @@ void Team::lead() {
 // A helper runs every threads_in_use()-th worker, so that each keeps its data in one core's cache.
 void Team::help(int thread) {
   const Serial serial;
+  keep_apart(thread);
   for (;;) {
     Seat* seat = nullptr;
     await(thread, [&] {
@@ -223,6 +226,8 @@ void Team::await(int thread, const Condition& condition) {
     const Clock::time_point since = Clock::now();
     self.wakeup.wait(lock, [&] { return !self.is_asleep; });
     self.watch.note_sleep(Clock::now() - since);
+    lock.unlock();
+    keep_apart(thread);
   }
 }
 
@@ -235,13 +240,33 @@ void Team::wake(int threads) {
   }
 }
 
+// When no core is idle, Linux may wake a helper on the leader's core and leave it there for tens of
+// milliseconds, even if the other cores have only background jobs. So the helper moves itself.
+void Team::keep_apart([[maybe_unused]] int thread) {
+#ifdef __linux__
+  const int core = sched_getcpu();
+  if (threads_[thread].core != core) threads_[thread].core = core;
+  const auto earlier = std::span(threads_).first(thread);
+  if (thread >= threads_in_use() ||
+      std::ranges::none_of(earlier, [&](const Thread& other) { return other.core == core; }))
+    return;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  for (const Thread& other : earlier) CPU_CLR(other.core.load(), &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0)
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+#endif
+}
+
 void Team::adapt_to_load(int thread) {
+  keep_apart(thread);
   const Clock::time_point now = Clock::now();
   if (threads_[thread].watch.is_losing_core(now) && threads_in_use() > 1) {
     const std::lock_guard lock(rest_mutex_);
     if (resting_threads_ == 0) {
-      const bool retry_failed = now < rest_ends_.load() + kLongestRest / 4;
-      rest_ = retry_failed ? std::min(2 * rest_, kLongestRest) : kShortestRest;
+      const bool retry_failed = now < rest_ends_.load() + 2 * kShortestRest;
+      rest_ = retry_failed ? std::min(4 * rest_, kLongestRest) : kShortestRest;
       rest_ends_ = now + rest_;
     }
     ++resting_threads_;

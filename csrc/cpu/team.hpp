@@ -51,6 +51,7 @@ class Team final : public Barrier {
   // Thread 0 is the leader.
   struct alignas(128) Thread {
     std::atomic<bool> is_asleep = false;
+    std::atomic<int> core = -1;  // where it was last seen
     std::mutex mutex;
     std::condition_variable wakeup;
     alignas(64) CoreWatch watch;
@@ -71,6 +72,7 @@ class Team final : public Barrier {
   template <class Condition>
   void await(int thread, const Condition& condition);
   void wake(int threads);
+  void keep_apart(int thread);
   void adapt_to_load(int thread);
 
   const bool on_openmp_;

@@ -1,7 +1,10 @@
 // How threads share the general form of a pass. The formulas count cycles roughly: arithmetic at
 // two FMAs a cycle, and tuned terms for the loads and stores around it.
+#include <cstring>
 #include <limits>
 
+#include "core/dispatch.hpp"
+#include "core/random.hpp"
 #include "cpu/costs.hpp"
 #include "cpu/host.hpp"
 #include "cpu/threads.hpp"
@@ -38,7 +41,8 @@ class Planner {
     const Matrix& x = features_.dense;
     tiling.by_columns =
         x.row_stride == 1 && x.cols > 1 && !pass_.examples.rows.order && tiling.tile_rows > 1;
-    // Features that are used once need never leave L2.
+    tiling.keeps_zeros = model_.standardizer && has_zeros_to_keep(tiling.tile_rows);
+    // With no gradient each feature is used once, so very wide rows go in panels that stay in L2.
     const Index column_bytes = tiling.tile_rows * item_;
     if (pass_.goal != Pass::Goal::descend && !pass_.gradient && x.cols * column_bytes > 2 << 20)
       tiling.panel = min(x.cols, round_up(max<Index>(cost::kStaysInL2 / column_bytes, 384), 16));
@@ -51,6 +55,25 @@ class Planner {
     std::uint64_t levels = 0;
     double cycles = 0;
   };
+
+  // Whether the first layer is large enough, and X sparse enough, for skipping zeros to repay the
+  // three small products that centring by other means adds to each tile.
+  bool has_zeros_to_keep(Index tile_rows) const {
+    if (!is_forced() && (tile_rows < 32 || model_.inputs() < 64 || model_.widths[1] < 4 * vector_))
+      return false;
+    constexpr Index kSampledRows = 16, kSamples = 256;
+    const Selection rows = pass_.examples.rows.window(0, kSampledRows);
+    Index zeros = 0;
+    with_any(features_.dense.dtype, [&]<class S>() {
+      const S zero{};
+      for (Index i = 0; i < kSamples; ++i) {
+        const S* value =
+            features_.dense.at<S>(rows[i % rows.count], random_bits(0, i) % model_.inputs());
+        zeros += std::memcmp(value, &zero, sizeof(S)) == 0;
+      }
+    });
+    return zeros > 0.6 * kSamples;
+  }
 
   Tiling share_work() const {
     const Tiling by_rows = share_rows();

@@ -1,5 +1,8 @@
 #include "engine/backprop.hpp"
 
+#include <cmath>
+
+#include "core/dispatch.hpp"
 #include "engine/shard.hpp"
 #include "engine/step.hpp"
 
@@ -34,10 +37,22 @@ void for_each_buffer(const Pass& pass, const Tiling& tiling, const Place& place)
   }
 }
 
+// What `fold_centres` needs: the remaining shift, the offset and a row of outputs.
+Index bytes_for_folding(const Model& model) {
+  return round_up((2 * model.inputs() + model.widths[1]) * size_of(model.real), kLine);
+}
+
+// A line search needs a smooth objective, which bfloat16 weights do not give.
+Precision precision_of(const Pass& pass) {
+  const bool is_full_batch = pass.goal == Pass::Goal::evaluate && !pass.steps;
+  return is_full_batch && pass.model.precision == Precision::bf16 ? Precision::full
+                                                                  : pass.model.precision;
+}
+
 }  // namespace
 
 Index Backprop::bytes_needed(const Pass& pass, const Tiling& tiling) {
-  Index bytes = 0;
+  Index bytes = tiling.keeps_zeros ? bytes_for_folding(pass.model) : 0;
   for_each_buffer(pass, tiling,
                   [&](bool, Index, const Matrix& buffer) { bytes += bytes_of(buffer); });
   return bytes;
@@ -52,16 +67,39 @@ Backprop::Backprop(Device& device, const Pass& pass, const Tiling& tiling, char*
       optimizer_(pass.optimizer),
       shard_(shard),
       tile_rows_(tiling.tile_rows),
+      precision_(precision_of(pass)),
+      ones_{const_cast<void*>(one), model_.real, tile_rows_, 1, 0, 1},
+      standardizer_(model_.standardizer),
       inputs_(model_.layers),
       deltas_(model_.layers) {
-  const Matrix ones{const_cast<void*>(one), model_.real, tile_rows_, 1, 0, 1};
   for_each_buffer(pass, tiling, [&](bool is_input, Index layer, Matrix buffer) {
     buffer.data = memory;
     memory += bytes_of(buffer);
     (is_input ? inputs_ : deltas_)[layer] = buffer;
     if (!is_input || !model_.bias) return;
     if (shard && !shard->adds_intercepts(layer)) return device.zero(buffer.data, bytes_of(buffer));
-    device.convert({ones, buffer.col_range({buffer.cols - 1, buffer.cols})});
+    device.convert({ones_, buffer.col_range({buffer.cols - 1, buffer.cols})});
+  });
+  if (tiling.keeps_zeros) fold_centres(memory);
+}
+
+// A centre that is far from zero would cancel in the sums and lose precision, so its column is
+// still shifted. Such a column has few zeros anyway.
+void Backprop::fold_centres(char* memory) {
+  constexpr double kMostSpreads = 2;
+  const Index count = model_.inputs();
+  with_float(model_.real, [&]<class T>() {
+    const auto* shift = static_cast<const T*>(standardizer_.shift);
+    const auto* scale = static_cast<const T*>(standardizer_.scale);
+    T *remaining = reinterpret_cast<T*>(memory), *offset = remaining + count;
+    for (Index j = 0; j < count; ++j) {
+      const bool folds = std::abs(shift[j] * scale[j]) <= kMostSpreads;
+      remaining[j] = folds ? 0 : shift[j];
+      offset[j] = folds ? -shift[j] * scale[j] : 0;
+    }
+    standardizer_.shift = remaining;
+    offset_ = Matrix::packed(offset, model_.real, 1, count);
+    common_ = Matrix::packed(offset + count, model_.real, 1, model_.widths[1]);
   });
 }
 
@@ -145,7 +183,7 @@ void Backprop::forward(const Batch& tile, Matrix outputs) const {
                            .b = parameters,
                            .c = is_term ? shard_->term(result) : result,
                            .activation = is_term ? Activation::identity : activation,
-                           .tf32 = model_.tf32,
+                           .precision = precision_,
                            .skips_zeros = true};
       layer == 0 ? multiply_features(tile, product) : device_.matmul(product);
     } else {
@@ -160,11 +198,12 @@ void Backprop::forward(const Batch& tile, Matrix outputs) const {
 
 void Backprop::multiply_features(const Batch& tile, const Matmul& whole) const {
   const Index count = model_.inputs(), panel = without_ones(whole.a).cols;
+  if (offset_) device_.matmul({offset_, whole.b.row_range({0, count}), common_});
   // The short panel goes first, so that the last one ends at the column of ones.
   for (Index end = (count - 1) % panel + 1; end <= count; end += panel) {
     const Range cols{max<Index>(end - panel, 0), end};
     device_.gather({features_.dense.col_range(cols), tile.rows,
-                    model_.standardizer.from(cols.begin, model_.real),
+                    standardizer_.from(cols.begin, model_.real),
                     whole.a.col_range({0, cols.size()})});
     const Index ones = end == count && model_.bias;
     Matmul part = whole;
@@ -175,6 +214,7 @@ void Backprop::multiply_features(const Batch& tile, const Matmul& whole) const {
       part.activation = Activation::identity;
       part.upcoming = {features_.dense.col_range({end, end + panel}), tile.rows};
     } else {
+      part.bias = common_.data;
       part.upcoming = {features_.dense.col_range({0, panel}), tile.next};
     }
     device_.matmul(part);
@@ -195,7 +235,7 @@ void Backprop::backward(const Batch& tile, const Learn& learn) const {
                     .activation = model_.activation,
                     .saved = without_ones(input(layer, earlier.rows)),
                     .saved_scale = tile.step ? 1 - model_.dropout : 1,
-                    .tf32 = model_.tf32});
+                    .precision = precision_});
     learn(layer, delta(layer));
     if (is_term) shard_->add_up(earlier);
     drop(tile, layer - 1, earlier);  // the same draw as on the way forward
@@ -213,8 +253,11 @@ void Backprop::weight_gradient(const Batch& tile, Index layer, Matrix delta, Mat
                   .b = delta,
                   .c = result,
                   .accumulate = accumulate,
-                  .tf32 = model_.tf32,
+                  .precision = precision_,
                   .skips_zeros = true});
+  if (layer > 0 || !offset_) return;
+  device_.matmul({ones_.row_range({0, delta.rows}).transposed(), delta, common_});
+  device_.matmul({offset_.transposed(), common_, result.row_range({0, offset_.cols}), true});
 }
 
 bool Backprop::is_split(Index level) const { return shard_ && shard_->is_split(level); }

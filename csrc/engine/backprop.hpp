@@ -12,6 +12,11 @@ class Shard;
 //
 // A layer's input carries a last column of ones. Its intercepts are then one more row of weights,
 // and need no operation of their own in either direction.
+//
+// With Tiling::keeps_zeros, the first layer's input is x·scale rather than (x - shift)·scale, so
+// that its products can skip the zeros of x. What that leaves out is the same in every row, the
+// offset u = -shift·scale. So the outputs gain u·W, and the gradient gains u times the sum of the
+// deltas.
 class Backprop {
  public:
   struct Ones {
@@ -55,6 +60,7 @@ class Backprop {
   void forward(const Batch& tile, Matrix outputs) const;
   // The first layer's product, for which the features are gathered a panel at a time.
   void multiply_features(const Batch& tile, const Matmul& whole) const;
+  void fold_centres(char* memory);
   void take_loss(const Batch& tile, double* sums, bool with_gradient) const;
   void weight_gradient(const Batch& tile, Index layer, Matrix delta, Matrix result,
                        bool accumulate) const;
@@ -71,6 +77,10 @@ class Backprop {
   const Optimizer& optimizer_;
   Shard* shard_;
   Index tile_rows_;
+  Precision precision_;
+  Matrix ones_;  // a column
+  Standardizer standardizer_;
+  Matrix offset_, common_;  // rows: u, and room for one of the first layer's outputs. Often absent.
   std::vector<Matrix> inputs_;  // of each layer; absent for sparse rows
   std::vector<Matrix> deltas_;  // the gradient at each layer's outputs
 };

@@ -8,13 +8,19 @@ void multiply(Device& device, const Matrix& a, const Matrix& b, const Matrix& bi
               Activation activation, const Matrix& out) {
   if (out.size() == 0) return;
   const DType real = real_of(a.dtype);
-  const auto left = Staged::input(device, a, real, Layout::any);
-  const auto right = Staged::input(device, b, real, Layout::any);
+  const bool is_bf16 = a.dtype == DType::bfloat16;
+  const DType operands = is_bf16 && device.takes_bf16_operands() ? a.dtype : real;
+  const auto left = Staged::input(device, a, operands, Layout::any);
+  const auto right = Staged::input(device, b, operands, Layout::any);
   const auto offset = Staged::input(device, bias, real, Layout::packed);
   const auto product =
       Staged::output(device, out, real, overlap(a, out) || overlap(b, out) || overlap(bias, out));
-  device.matmul(
-      {.a = *left, .b = *right, .c = *product, .bias = offset->data, .activation = activation});
+  device.matmul({.a = *left,
+                 .b = *right,
+                 .c = *product,
+                 .bias = offset->data,
+                 .activation = activation,
+                 .precision = is_bf16 ? Precision::bf16 : Precision::full});
   product.commit();
 }
 

@@ -7,6 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 def instruction_set() -> str: ...
+def multiplies_bf16() -> bool: ...
+def force_bf16(forces: bool, /) -> None:
+    """For tests: round every product that may be rounded, in portable code if need be."""
+
 def has_openmp() -> bool: ...
 def get_num_threads() -> int: ...
 def set_num_threads(count: int, /) -> None: ...
@@ -153,6 +157,7 @@ class Network:
         activation: Literal["identity", "relu", "tanh", "sigmoid"] = "relu",
         dropout: float = 0.0,
         tf32: bool = False,
+        bf16: bool = False,
         shift: NDArray[Any] | None = None,
         scale: NDArray[Any] | None = None,
     ) -> None:

@@ -57,8 +57,9 @@ def info() -> dict[str, Any]:
     Returns
     -------
     dict
-        ``version``, ``instruction_set``, ``openmp``, ``threads``, ``cuda_devices`` (their names,
-        by ordinal) and ``cuda_unavailable`` (why there are none, or None).
+        ``version``, ``instruction_set``, ``bf16`` (whether ``precision="bf16"`` rounds on this CPU,
+        or computes as "full"), ``openmp``, ``threads``, ``cuda_devices`` (their names, by ordinal)
+        and ``cuda_unavailable`` (why there are none, or None).
     """
     try:
         devices, reason = _core.cuda_devices(), None
@@ -67,6 +68,7 @@ def info() -> dict[str, Any]:
     return {
         "version": __version__,
         "instruction_set": _core.instruction_set(),
+        "bf16": _core.multiplies_bf16(),
         "openmp": _core.has_openmp(),
         "threads": get_num_threads(),
         "cuda_devices": devices,

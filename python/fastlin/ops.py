@@ -2,7 +2,8 @@
 
 Each takes NumPy arrays or DLPack tensors (PyTorch, CuPy, JAX) on the CPU or a GPU, and answers with
 the kind of array that came first. Inputs never change, except an update's parameters and state, and
-``out``. float16 and bfloat16 are computed in float32.
+``out``. float16 and bfloat16 are computed in float32; products of bfloat16 use AVX512-BF16 where
+the CPU has it.
 """
 
 from collections.abc import Collection

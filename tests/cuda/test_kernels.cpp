@@ -81,7 +81,7 @@ void multiplies_large_tiles(Device& device) {
   const Array a = Array(DType::float32, m, k, any_layout()).randomize(0.5, 1);
   const Array b = Array(DType::float32, k, n, any_layout()).randomize(0.5, 1);
   const Array c(DType::float32, m, n), expected = product(a, b);
-  device.matmul({.a = a, .b = b, .c = c, .tf32 = tf32});
+  device.matmul({.a = a, .b = b, .c = c, .precision = tf32 ? Precision::tf32 : Precision::full});
   device.wait();
   for (Index i = 0; i < c.size(); ++i) {
     expect(std::abs(c(0, i) / expected(0, i) - 1) < (tf32 ? 1e-3 : 1e-6),

@@ -130,6 +130,7 @@ Inputs::Inputs(DType real, Index rows, Index cols, bool sparse) {
     const DType other = pick({DType::uint8, DType::int32, DType::int64, any_float()});
     dense = Array(pick({real, DType::uint8, other}), rows, cols, any_layout());
     features.dense = dense.randomize(dense.dtype == DType::uint8 ? 0 : -2, 3);
+    if (below(4) == 0) dense.fill([&](Index i, Index j) { return below(5) ? 0 : dense(i, j); });
     return;
   }
 

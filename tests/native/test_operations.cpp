@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "cpu/host.hpp"
 #include "reference.hpp"
 #include "tests.hpp"
 
@@ -42,19 +43,29 @@ void multiplies(Device& device) {
   const bool accumulate = below(3) == 0, backward = !accumulate && below(3) == 0;
   const Array bias = !backward && coin() ? Array(real, 1, n).randomize() : Array();
   const Array saved = backward ? Array(real, m, n, any_rows()).randomize() : Array();
-  const Matmul op{.a = a,
-                  .b = b,
-                  .c = c,
-                  .accumulate = accumulate,
-                  .bias = bias.data,
-                  .activation = any_activation(),
-                  .saved = saved,
-                  .saved_scale = backward ? pick({1.0, 0.8}) : 1,
-                  .skips_zeros = mostly_zeros};
+  Matmul op{.a = a,
+            .b = b,
+            .c = c,
+            .accumulate = accumulate,
+            .bias = bias.data,
+            .activation = any_activation(),
+            .saved = saved,
+            .saved_scale = backward ? pick({1.0, 0.8}) : 1,
+            .skips_zeros = mostly_zeros};
   if (mostly_zeros) a.fill([&](Index i, Index j) { return below(8) ? 0 : a(i, j); });
   if (accumulate) c.randomize();
 
-  const Array ab = product(a, b);
+  Array ab = product(a, b);
+  cpu::force_bf16(device.is_host() && real == DType::float32 && below(3) == 0);
+  const auto rounded = [](const Array& x) {
+    return Array(DType::bfloat16, x.rows, x.cols, any_layout()).fill(x);
+  };
+  const Array rounded_a = rounded(a), rounded_b = rounded(b);
+  if (cpu::is_bf16_forced() && cpu::multiplies_bf16()) {
+    op.precision = Precision::bf16;
+    if (coin()) op.a = rounded_a, op.b = rounded_b;
+    ab = product(rounded_a, rounded_b);
+  }
   const Array expected = table(m, n, [&](Index i, Index j) {
     if (backward) return ab(i, j) * slope_at_output(op.activation, saved(i, j) * op.saved_scale);
     return activated(op.activation,

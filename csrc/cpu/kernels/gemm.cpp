@@ -1,8 +1,11 @@
 // The general product, blocked after Goto and van de Geijn (2008) with the operands' roles swapped:
 // a block of b is packed into L2, and six rows of a stay in L1 while they sweep it. Rows of a are
 // read by broadcasts, so a row-major a needs no packing at all.
+//
+// The product type P says what a step of the inner dimension is: one real, or a pair of bfloat16.
 #include "cpu/kernels/gemm.hpp"
 
+#include "cpu/kernels/bf16_pairs.hpp"
 #include "cpu/kernels/copy.hpp"
 #include "cpu/kernels/simd_math.hpp"
 #include "cpu/kernels/skinny.hpp"
@@ -18,6 +21,17 @@ constexpr Index kPackedRows = 8 * kTileRows;
 
 template <class T>
 constexpr Index kPanelWidth = kTileVectors * kWidth<T>;
+
+template <class T>
+struct Reals {
+  using Real = T;
+
+  FASTLIN_INLINE static Vec<T> factor(const T* at) { return broadcast(*at); }
+  FASTLIN_INLINE static Vec<T> multiply_add(Vec<T> sum, Vec<T> a, Vec<T> b) { return sum + a * b; }
+};
+
+template <class P>
+constexpr bool kIsPaired = std::is_same_v<P, Bf16Pairs>;
 
 // Up to kTileRows rows of c, over one block of the inner dimension.
 template <class T>
@@ -36,7 +50,7 @@ struct Strip {
 };
 
 // `cols` columns from `first` on. b's rows hold Vectors whole vectors, even if `cols` is fewer.
-template <class T, int Rows, int Vectors>
+template <class P, int Rows, int Vectors, class T>
 __attribute__((noinline)) void multiply_tile(const Strip<T>& strip, const T* b, Index b_step,
                                              Index first, Index cols) {
   constexpr Index W = kWidth<T>;
@@ -62,9 +76,9 @@ __attribute__((noinline)) void multiply_tile(const Strip<T>& strip, const T* b, 
     for (int v = 0; v < Vectors; ++v) values[v] = in_register(load(b + v * W));
     FASTLIN_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const Vec<T> factor = broadcast(a[r][at]);
+      const Vec<T> factor = P::factor(a[r] + at);
       FASTLIN_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] += factor * values[v];
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = P::multiply_add(sums[r][v], factor, values[v]);
     }
   }
 
@@ -117,6 +131,24 @@ __attribute__((noinline)) void multiply_tile(const Strip<T>& strip, const T* b, 
 template <class T>
 class Panels {
  public:
+  // Of pairs. `spare` has room for a panel with its columns padded to whole vectors.
+  Panels(const Matrix& b, T* memory, T* spare) : b_(b), memory_(memory), packed_from_(0) {
+    constexpr Index kWide = kPanelWidth<T>, W = kWidth<T>;
+    const Index depth = ceil_div(b.rows, 2);
+    for (Index j = 0; j < b.cols; j += kWide) {
+      const Index cols = min(kWide, b.cols - j), width = round_up(cols, W);
+      const Matrix from = b.col_range({j, j + cols}).transposed();
+      const Matrix panel{memory + j * depth, kDType<T>, depth, cols, width, 1};
+      if (b.row_stride != 1) {
+        pair_columns(from, panel.transposed());
+        continue;
+      }
+      const Matrix pairs{spare, kDType<T>, cols, depth, round_up(depth, W), 1};
+      pair_columns(from, pairs);
+      transpose_into(pairs.transposed(), panel.at<T>());
+    }
+  }
+
   Panels(const Matrix& b, T* memory) : b_(b), memory_(memory) {
     constexpr Index kWide = kPanelWidth<T>, W = kWidth<T>;
     const bool in_place = b.col_stride == 1 && b.size() * sizeof(T) <= kBlockBytes / 2 &&
@@ -153,12 +185,11 @@ class Panels {
         }
         continue;
       }
-      for (Index k = 1; cols < width && k <= b.rows; ++k) store(panel + k * width - W, Vec<T>{});
-      copy<T>(b.col_range({j, j + cols}), {panel, b.dtype, b.rows, cols, width, 1});
+      transpose_into(b.col_range({j, j + cols}), panel);
     }
   }
 
-  template <int Rows>
+  template <class P, int Rows>
   void multiply(const Strip<T>& strip, const Matrix& next_a, Fetcher& fetcher) const {
     constexpr Index kWide = kPanelWidth<T>, W = kWidth<T>;
     Index fetched = 0;
@@ -169,13 +200,20 @@ class Panels {
       const Index cols = min(kWide, b_.cols - j);
       with_constant<kTileVectors>(ceil_div(cols, W), [&]<int Vectors>() FASTLIN_LAMBDA {
         const bool packed = j >= packed_from_;
-        multiply_tile<T, Rows, Vectors>(strip, packed ? memory_ + j * b_.rows : b_.at<T>() + j,
+        multiply_tile<P, Rows, Vectors>(strip, packed ? memory_ + j * strip.depth : b_.at<T>() + j,
                                         packed ? Vectors * W : b_.row_stride, j, cols);
       });
     }
   }
 
  private:
+  static void transpose_into(const Matrix& from, T* panel) {
+    const Index width = round_up(from.cols, kWidth<T>);
+    for (Index k = 1; from.cols < width && k <= from.rows; ++k)
+      store(panel + k * width - kWidth<T>, Vec<T>{});
+    copy<T>(from, {panel, from.dtype, from.rows, from.cols, width, 1});
+  }
+
   Matrix b_;
   const T* memory_;
   Index packed_from_;
@@ -197,22 +235,43 @@ void pack_strips(const Matrix a, T* to) {
   }
 }
 
+// Up to kPackedRows rows of a as pairs, in a's own layout.
+Matrix paired_rows(const Matrix& a, void* memory) {
+  const Index depth = ceil_div(a.cols, 2);
+  const Matrix pairs =
+      a.col_stride == 1
+          ? Matrix{memory, DType::float32, a.rows, depth, odd_lines(depth, DType::float32), 1}
+          : Matrix{memory, DType::float32, a.rows, depth, 1, kPackedRows};
+  pair_columns(a, pairs);
+  return pairs;
+}
+
 // `op` is one block of the columns and of the inner dimension.
-template <class T>
+template <class P, class T>
 void multiply_block(const Matmul& op, T* b_memory, T* a_memory, Fetcher& fetcher) {
-  const Panels<T> panels(op.b, b_memory);
+  const auto panels =
+      kIsPaired<P> ? Panels<T>(op.b, b_memory, a_memory) : Panels<T>(op.b, b_memory);
   const Matrix &a = op.a, &c = op.c;
   const bool relu = op.activation == Activation::relu;
   const bool in_registers = relu || op.activation == Activation::identity;
-  const bool far = a.col_stride == 1 && a.size() * sizeof(T) > kBlockBytes / 2;
+  const bool far = !kIsPaired<P> && a.col_stride == 1 && a.size() * sizeof(T) > kBlockBytes / 2;
 
+  Matrix pairs;
   for (Index i = 0; i < c.rows; i += kTileRows) {
     const Range rows{i, min(i + kTileRows, c.rows)};
-    Strip<T> strip{a.at<T>(i), a.row_stride, a.col_stride, rows.size(),
-                   a.cols,     c.at<T>(i),   c.row_stride, op.accumulate};
-    if (a_memory) {
-      if (i % kPackedRows == 0)
-        pack_strips(a.row_range({i, min(i + kPackedRows, c.rows)}), a_memory);
+    const Range group{i, min(i + kPackedRows, c.rows)};
+    if (kIsPaired<P> && i % kPackedRows == 0) pairs = paired_rows(a.row_range(group), a_memory);
+    const Matrix& source = kIsPaired<P> ? pairs : a;
+    Strip<T> strip{source.at<T>(kIsPaired<P> ? i % kPackedRows : i),
+                   source.row_stride,
+                   source.col_stride,
+                   rows.size(),
+                   source.cols,
+                   c.at<T>(i),
+                   c.row_stride,
+                   op.accumulate};
+    if (!kIsPaired<P> && a_memory) {
+      if (i % kPackedRows == 0) pack_strips(a.row_range(group), a_memory);
       strip.a = a_memory + i % kPackedRows * a.cols;
       strip.a_row_stride = 1;
       strip.a_step = kTileRows;
@@ -225,8 +284,8 @@ void multiply_block(const Matmul& op, T* b_memory, T* a_memory, Fetcher& fetcher
     }
     const Matrix next_a =
         far ? a.row_range({rows.end, min(rows.end + kTileRows, c.rows)}) : Matrix{};
-    with_constant<kTileRows / 2>(ceil_div(rows.size(), 2), [&]<int Pairs>() FASTLIN_LAMBDA {
-      panels.template multiply<2 * Pairs>(strip, next_a, fetcher);
+    with_constant<kTileRows / 2>(ceil_div(rows.size(), 2), [&]<int Half>() FASTLIN_LAMBDA {
+      panels.template multiply<P, 2 * Half>(strip, next_a, fetcher);
     });
     if (!in_registers) finish<T>(block_of(op, rows, {0, c.cols}));
   }
@@ -237,21 +296,25 @@ Index even_block(Index total, Index most, Index grain) {
   return round_up(total <= most ? total : ceil_div(total, ceil_div(total, most)), grain);
 }
 
-}  // namespace
-
-template <class T>
-void gemm(const Matmul& op) {
+template <class P>
+void multiply_blocks(const Matmul& op) {
+  using T = typename P::Real;
+  constexpr Index kTermsInStep = kIsPaired<P> ? 2 : 1;
   const Index m = op.c.rows, n = op.c.cols, k = op.a.cols;
-  const Index depth = even_block(k, kMostDepth, 1);
-  const Index width = even_block(n, kBlockBytes / sizeof(T) / depth, kPanelWidth<T>);
+  const Index steps = even_block(ceil_div(k, kTermsInStep), kMostDepth, 1),
+              depth = steps * kTermsInStep;
+  const Index width = even_block(n, kBlockBytes / sizeof(T) / steps, kPanelWidth<T>);
   // A column-major a is packed if one block of it spans many pages, and sooner if its stride is an
   // even number of cache lines, which uses only some of the cache's sets.
   const Index apart = op.a.col_stride * sizeof(T);
   const Index reach = apart % (2 * kCacheLine) == 0 ? kBlockBytes / 4 : 4 * kBlockBytes;
   const bool packs_a = op.a.row_stride == 1 && m > kTileRows && depth * apart > reach;
   Scratch scratch;
-  T* b_memory = scratch.take<T>(depth * width);
-  T* a_memory = packs_a ? scratch.take<T>(depth * kPackedRows) : nullptr;
+  T* b_memory = scratch.take<T>(steps * width);
+  T* a_memory =
+      kIsPaired<P> ? scratch.take<T>(odd_lines(steps, kDType<T>) * max(kPackedRows, kPanelWidth<T>))
+      : packs_a    ? scratch.take<T>(steps * kPackedRows)
+                   : nullptr;
   const Index tiles = ceil_div(m, kTileRows) * ceil_div(n, kPanelWidth<T>) * ceil_div(k, depth);
   Fetcher fetcher(op.upcoming, tiles, scratch);
 
@@ -264,10 +327,19 @@ void gemm(const Matmul& op) {
       block.a = columns.a.col_range(inner);
       block.b = columns.b.row_range(inner);
       block.accumulate = op.accumulate || p > 0;
-      multiply_block(block, b_memory, a_memory, fetcher);
+      multiply_block<P>(block, b_memory, a_memory, fetcher);
     }
   }
 }
+
+}  // namespace
+
+template <class T>
+void gemm(const Matmul& op) {
+  multiply_blocks<Reals<T>>(op);
+}
+
+void gemm_bf16(const Matmul& op) { multiply_blocks<Bf16Pairs>(op); }
 
 template <class T>
 void finish(const Matmul& op) {

@@ -59,6 +59,9 @@ struct Fetcher {
 template <class T>
 void gemm(const Matmul& op);
 
+// The same, with a and b rounded to bfloat16, as they may also be stored. c holds float32.
+void gemm_bf16(const Matmul& op);
+
 // The same, at a cost in proportion to c's columns, however few. a has contiguous rows.
 template <class T>
 void gemm_narrow(const Matmul& op);

@@ -119,6 +119,13 @@ struct Cost {
     return tile_rows * (op.a.cols + 3) * max(vectors(op.c.cols) / 2, 0.7) + packing(op.b);
   }
 
+  // Half as many steps, but a is packed too.
+  static double gemm_bf16(const Matmul& op) {
+    Matmul halved = op;
+    halved.a.cols = ceil_div(op.a.cols, 2);
+    return gemm(halved) + 1.5 * op.a.size() / kWidth<T>;
+  }
+
   static double narrow(const Matmul& op) {
     if (op.a.col_stride != 1 || op.c.cols > 3 * kWidth<T>) return __builtin_inf();
     const double across = ceil_div(op.c.cols, kSegments), steps = ceil_div(op.a.cols, kSegment<T>);
@@ -189,9 +196,13 @@ void multiply(const Matmul& op) {
     copy<T>({&zero, op.c.dtype, op.c.rows, op.c.cols, 0, 0}, op.c, op.accumulate);
     return finish<T>(op);
   }
+  const bool rounds = op.precision == Precision::bf16 && sizeof(T) == 4 && multiplies_bf16();
+  if (rounds && (op.a.dtype == DType::bfloat16 || is_bf16_forced())) return gemm_bf16(op);
   if (is_shallow<T>(op)) return by_outer_products<T>(op);
   const Forms<T> forms(op);
-  if (has_zeros_to_skip<T>(op, forms.least())) return gemm_skipping_zeros<T>(op);
+  const double paired = rounds ? Cost<T>::gemm_bf16(op) : __builtin_inf();
+  if (has_zeros_to_skip<T>(op, min(forms.least(), paired))) return gemm_skipping_zeros<T>(op);
+  if (paired < forms.least()) return gemm_bf16(op);
   if (forms.tiled == forms.least()) return gemm<T>(op);
   if (forms.narrow == forms.least()) return gemm_narrow<T>(op);
 
@@ -237,7 +248,10 @@ void share_inner(const Matmul& op, int threads) {
   };
   run_team(threads, [&](const Worker& worker) {
     const Range inner = worker.share(op.a.cols, kWidth<T>);
-    multiply<T>({op.a.col_range(inner), op.b.row_range(inner), partial(worker.index)});
+    multiply<T>({.a = op.a.col_range(inner),
+                 .b = op.b.row_range(inner),
+                 .c = partial(worker.index),
+                 .precision = op.precision});
     worker.wait();
     if (worker.index > 0) return;
     for (int l = 0; l < worker.count; ++l) copy<T>(partial(l), op.c, op.accumulate || l > 0);

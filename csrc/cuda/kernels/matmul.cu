@@ -179,7 +179,7 @@ void multiply(const Stream& stream, const Matmul& op, Product<T> product) {
 
 Engine engine_for(const Card& card, const Matmul& op) {
   if (op.c.dtype != DType::float32) return Engine::fma;
-  if (op.tf32 && card.tf32) return Engine::tf32;
+  if (op.precision != Precision::full && card.tf32) return Engine::tf32;
   return card.split_tf32 ? Engine::split_tf32 : Engine::fma;
 }
 

@@ -96,6 +96,7 @@ class Settings(NamedTuple):
             loss_parameter=loss.parameter,
             float64=float64,
             tf32=self.precision == "tf32",
+            bf16=self.precision == "bf16",
         )
         if architecture.size * _BYTES_PER_PARAMETER > MEMORY:
             raise ValueError(

@@ -60,6 +60,7 @@ class Architecture(NamedTuple):
     float64: bool
     tf32: bool
     float64_outputs: bool = False  # whatever X is, for targets that float32 would blur
+    bf16: bool = False
 
     @property
     def size(self) -> int:
@@ -89,6 +90,7 @@ class Architecture(NamedTuple):
             activation=self.activation,
             dropout=self.dropout,
             tf32=self.tf32,
+            bf16=self.bf16,
             shift=None if scaling is None else scaling.shift,
             scale=None if scaling is None else scaling.scale,
         )

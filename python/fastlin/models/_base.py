@@ -55,8 +55,9 @@ SETTINGS_DOC = """solver : SGD, Adam, LBFGS or Exact, optional
         With False, nothing is centred.
     device : {"cpu", "cuda", "cuda:N"}, optional
         Where to fit; None is where X lives. Prediction always runs where its X lives.
-    precision : {"full", "tf32"}
-        "tf32" lets a GPU round the inputs of matrix products.
+    precision : {"full", "tf32", "bf16"}
+        "tf32" lets a GPU round the inputs of matrix products. "bf16" also lets a CPU with
+        AVX512-BF16 round them, to bfloat16. Sums, weights and solver state stay float32.
     random_state : int, RandomState or Generator, optional
         Settles the batches, the first weights and dropout.
     warm_start : bool
@@ -91,7 +92,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
     bins: int | None = None
     fit_intercept: bool = True
     device: str | None = None
-    precision: Literal["full", "tf32"] = "full"
+    precision: Literal["full", "tf32", "bf16"] = "full"
     random_state: int | np.random.RandomState | np.random.Generator | None = None
     warm_start: bool = False
     verbose: bool | None = None
@@ -311,7 +312,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
             check_count("bins", self.bins)
         check_flag("fit_intercept", self.fit_intercept)
         check_flag("warm_start", self.warm_start)
-        check_choice("precision", self.precision, ("full", "tf32"))
+        check_choice("precision", self.precision, ("full", "tf32", "bf16"))
         if not (self.verbose is None or isinstance(self.verbose, (int, np.bool_, np.integer))):
             reject("verbose", self.verbose, "None, True or False")
         seed = self.random_state
