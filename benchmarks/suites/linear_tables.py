@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import ThreadpoolController
 
 import fastlin as fl
 from benchmarks import tables
@@ -27,14 +28,23 @@ def pipeline() -> Any:
     return make_pipeline(prepare, LogisticRegression(solver="newton-cholesky"))
 
 
-def by_glum(X: Any, y: Any) -> Any:
-    """It takes only categories, so any text is converted on its clock."""
+def by_glum(X: Any, y: Any) -> Callable[[], Any]:
+    """glum takes only categories, so any text is converted on its clock.
+
+    It is faster with BLAS on one thread, which then does not spin against its own OpenMP loops.
+    """
     from glum import GeneralizedLinearRegressor
 
-    model = GeneralizedLinearRegressor(
-        family="binomial", alpha=1 / len(y), l1_ratio=0, cat_missing_method="convert"
-    )
-    return model.fit(tables.as_categories(X), y)
+    pools = ThreadpoolController()
+
+    def fit() -> Any:
+        model = GeneralizedLinearRegressor(
+            family="binomial", alpha=1 / len(y), l1_ratio=0, cat_missing_method="convert"
+        )
+        with pools.limit(limits=1, user_api="blas"):
+            return model.fit(tables.as_categories(X), y)
+
+    return fit
 
 
 def logistic(options: Options, load: Callable[[Options], Data], text: bool) -> Contest:
@@ -50,7 +60,7 @@ def logistic(options: Options, load: Callable[[Options], Data], text: bool) -> C
     peers = [Contender("scikit-learn", lambda: pipeline().fit(X, data.y), loss)]
     claim = Claim()  # the target is set against glum
     if options.has("glum"):
-        peers.append(Contender("glum", partial(by_glum, X, data.y), loss))
+        peers.append(Contender("glum", by_glum(X, data.y), loss))
         claim = Claim(5, 10)
     tolerance = 0.05 if options.quick else 1e-3
     return Contest([ours], peers, lambda a, b: a / b - 1, tolerance, [claim], data.source)
