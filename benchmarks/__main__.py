@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 SUITES = ("training", "kernels", "calls", "defaults", "linear", "scaling", "draw")
-PEERS = ("torch", "jax", "sklearn", "sklearnex", "glum", "statsmodels")
+PEERS = ("torch", "jax", "sklearn", "sklearnex", "glum", "statsmodels", "glmnet", "celer", "skglm")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -199,3 +199,19 @@ def test_effects_of_an_array_and_of_what_has_none(model):
         fl.plot.effects(model, "age")
     with pytest.raises(TypeError, match="linear model"):
         fl.plot.effects(fl.MLPClassifier().fit(HOURS, PASSED))
+
+
+def test_a_path_shows_standardised_weights_and_a_search_its_loss():
+    X = np.random.default_rng(0).normal(size=(60, 3)) * [1, 100, 1]
+    y = X @ [1, 0.03, 0] + np.random.default_rng(1).normal(size=60)
+    found = fl.path(fl.LinearRegression(), X, y, values=[1, 0.1, 0])
+    [ax] = fl.plot.path(found).axes
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["x1", "x0", "x2"]
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), found.coefs_[:, 1] * X[:, 1].std())
+
+    model = fl.LinearRegression(l2="cv").fit(X, y)
+    curve, chosen = lines(fl.plot.path(model)).values()
+    np.testing.assert_array_equal(curve[:, 1], model.cv_results_["mean_loss"])
+    assert chosen[0, 0] == model.l2_
+    with pytest.raises(TypeError, match="path needs"):
+        fl.plot.path(fl.LinearRegression().fit(X, y))

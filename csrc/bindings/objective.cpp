@@ -5,6 +5,7 @@
 #include "bindings/host_arrays.hpp"
 #include "bindings/ranks.hpp"
 #include "solve/minimizer.hpp"
+#include "solve/pulls.hpp"
 #include "solve/spectrum.hpp"
 
 namespace fastlin::bindings {
@@ -78,6 +79,53 @@ py::tuple minimize_objective(const Objective& objective, py::handle start, Index
                         adopt(std::move(recorder.losses)), outcome.converged);
 }
 
+py::tuple intercepts_alone(const Objective& objective) {
+  std::pair<Parameters, double> found;
+  {
+    const WithoutGil released;
+    found = fit_intercepts(objective, SignalPoll{});
+  }
+  return py::make_tuple(adopt(std::move(found.first)), found.second);
+}
+
+// A method that is kept from one call to the next.
+class Path {
+ public:
+  Path(const Objective& objective, Index fits, Index max_iter, double tol)
+      : objective_(objective), search_{tol, max_iter, poll_, {}, fits} {
+    objective.data.check(objective.model(), true);
+  }
+
+  py::tuple follow(py::handle start, const std::vector<std::pair<double, double>>& pairs,
+                   py::handle term_weights, std::optional<double> tol) {
+    Search search = search_;
+    search.tol = tol.value_or(search.tol);
+    const Index size = objective_.model().parameter_count(), count = std::ssize(pairs);
+    Parameters first = vector_of(start, size, "start");
+    const Recorder recorder(read_term_weights(objective_, term_weights), {}, {});
+    const Host parameters(DType::float64, count, size);
+    std::vector<std::tuple<double, Index, bool>> outcomes;
+    {
+      const WithoutGil released;
+      std::vector<Penalty> penalties;
+      for (const auto& [l1, l2] : pairs) penalties.push_back({l1, l2});
+      if (!minimizer_) minimizer_ = choose_minimizer(objective_, search_);
+      for (const auto& [found, outcome] : minimizer_->follow(penalties, std::move(first), search)) {
+        std::ranges::copy(found, parameters.matrix.at<double>(std::ssize(outcomes)));
+        outcomes.emplace_back(recorder.weigh(outcome.loss_sums), outcome.iterations,
+                              outcome.converged);
+      }
+    }
+    return py::make_tuple(parameters.array, outcomes);
+  }
+
+ private:
+  const Objective& objective_;
+  SignalPoll poll_;
+  Search search_;
+  std::unique_ptr<Minimizer> minimizer_;
+};
+
 std::pair<double, double> spectrum(const Objective& objective, py::handle columns) {
   std::optional<Host> places;
   if (!columns.is_none()) places.emplace(columns, DType::int64, objective.features(), 1, "columns");
@@ -99,7 +147,13 @@ void bind_objective(py::module_& module) {
       .def("minimize", minimize_objective, "start"_a = py::none(), py::kw_only(), "max_iter"_a,
            "tol"_a, "term_weights"_a = py::none(), "watch"_a = py::none(),
            "progress"_a = py::none())
+      .def("fit_intercepts", intercepts_alone)
       .def("spectrum", spectrum, "columns"_a = py::none());
+  py::class_<Path>(module, "Path")
+      .def(py::init<const Objective&, Index, Index, double>(), py::keep_alive<1, 2>(),
+           "objective"_a, py::kw_only(), "fits"_a, "max_iter"_a, "tol"_a)
+      .def("follow", &Path::follow, "start"_a, "penalties"_a, "term_weights"_a = py::none(),
+           "tol"_a = py::none());
 }
 
 }  // namespace fastlin::bindings

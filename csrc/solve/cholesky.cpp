@@ -23,17 +23,6 @@ Halves halve(Range range) {
   return {{range.begin, middle}, {middle, range.end}};
 }
 
-// c -= a · b, where a is the small one.
-template <class T>
-void subtract_product(const Matrix& a, const Matrix& b, const Matrix& c) {
-  cpu::Scratch scratch;
-  const Matrix negated = Matrix::packed(scratch.take<T>(a.size()), a.dtype, a.rows, a.cols);
-  cpu::device().convert({a, negated});
-  T* values = negated.at<T>();
-  for (Index i = 0; i < a.size(); ++i) values[i] = -values[i];
-  cpu::device().matmul({negated, b, c, true});
-}
-
 template <class T>
 class Factorization {
  public:
@@ -53,8 +42,8 @@ class Factorization {
     constexpr Index kStrip = 96;
     for (Index first = rest.begin; first < rest.end; first += kStrip) {
       const Range strip{first, min(first + kStrip, rest.end)}, cols{first, a_.cols};
-      subtract_product<T>(a_.row_range(done).col_range(strip).transposed(),
-                          a_.row_range(done).col_range(cols), a_.row_range(strip).col_range(cols));
+      subtract_product(a_.row_range(done).col_range(strip).transposed(),
+                       a_.row_range(done).col_range(cols), a_.row_range(strip).col_range(cols));
       poll_();
     }
     factor(rest);
@@ -91,8 +80,8 @@ void solve_transposed(const Matrix& u, const Matrix& rows, Range unknowns) {
   if (!is_leaf(rows, unknowns)) {
     const auto [early, late] = halve(unknowns);
     solve_transposed<T>(u, rows, early);
-    subtract_product<T>(rows.col_range(early), u.row_range(early).col_range(late),
-                        rows.col_range(late));
+    subtract_product(rows.col_range(early), u.row_range(early).col_range(late),
+                     rows.col_range(late));
     return solve_transposed<T>(u, rows, late);
   }
   // Each unknown waits for the one before it, but the rows do not wait for each other.
@@ -110,8 +99,8 @@ void solve_upright(const Matrix& u, const Matrix& rows, Range unknowns) {
   if (!is_leaf(rows, unknowns)) {
     const auto [early, late] = halve(unknowns);
     solve_upright<T>(u, rows, late);
-    subtract_product<T>(rows.col_range(late), u.row_range(early).col_range(late).transposed(),
-                        rows.col_range(early));
+    subtract_product(rows.col_range(late), u.row_range(early).col_range(late).transposed(),
+                     rows.col_range(early));
     return solve_upright<T>(u, rows, early);
   }
   for (Index i = unknowns.end - 1; i >= unknowns.begin; --i) {
@@ -123,6 +112,21 @@ void solve_upright(const Matrix& u, const Matrix& rows, Range unknowns) {
 }
 
 }  // namespace
+
+void subtract_product(const Matrix& a, const Matrix& b, const Matrix& c) {
+  with_float(a.dtype, [&]<class T>() {
+    cpu::Scratch scratch;
+    const Matrix negated = Matrix::packed(scratch.take<T>(a.size()), a.dtype, a.rows, a.cols);
+    cpu::device().convert({a, negated});
+    T* values = negated.at<T>();
+    for (Index i = 0; i < a.size(); ++i) values[i] = -values[i];
+    cpu::device().matmul({negated, b, c, true});
+  });
+}
+
+void forward_solve(const Matrix& u, const Matrix& rows) {
+  with_float(u.dtype, [&]<class T>() { solve_transposed<T>(u, rows, {0, u.rows}); });
+}
 
 void mirror(const Matrix& a) {
   constexpr Index kStrip = 32;

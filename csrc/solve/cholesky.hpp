@@ -13,6 +13,12 @@ double cholesky(const Matrix& a, Poll poll);
 // Replaces each row b of `rows` with A⁻¹b.
 void cholesky_solve(const Matrix& u, const Matrix& rows);
 
+// Replaces each row b with U⁻ᵀb, which is the first half of that.
+void forward_solve(const Matrix& u, const Matrix& rows);
+
+// c -= a · b, where a is the small one.
+void subtract_product(const Matrix& a, const Matrix& b, const Matrix& c);
+
 // Copies the upper triangle of the leading square onto the lower.
 void mirror(const Matrix& a);
 

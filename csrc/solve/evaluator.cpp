@@ -60,18 +60,12 @@ Parameters Evaluator<T>::leave(const std::vector<T>& x) const {
 
 template <class T>
 void Evaluator<T>::evaluate(Point<T>& point, Poll poll) {
-  evaluate(point, nullptr, poll);
-}
-
-template <class T>
-double Evaluator<T>::evaluate(Point<T>& point, const T* direction, Poll poll) {
   Device& device = network_.device();
   point.gradient.resize(size());
   point.loss_sums.resize(model().terms());
-  const T *x = point.x.data(), *l2 = l2_.data();
   T* const gradient = point.gradient.data();
 
-  network_.write(x);
+  network_.write(point.x.data());
   device.zero(stored_sums_.data(), stored_sums_.bytes());
   objective_.data.evaluate({.model = model(),
                             .loss_scale = objective_.loss_scale,
@@ -85,12 +79,27 @@ double Evaluator<T>::evaluate(Point<T>& point, const T* direction, Poll poll) {
   objective_.ranks.sum(Matrix::packed(gradient, kDType<T>, size()));
 
   point.smooth =
-      objective_.loss_scale * std::reduce(point.loss_sums.begin(), point.loss_sums.end()) +
-      cpu::device().blend(cpu::Blend<T>{.count = size(), .added = x, .weights = l2, .probe = x}) /
-          2;
+      objective_.loss_scale * std::reduce(point.loss_sums.begin(), point.loss_sums.end());
+  add_penalty(point, 1);
+}
+
+template <class T>
+void Evaluator<T>::add_penalty(Point<T>& point, T sign) const {
+  const T *x = point.x.data(), *l2 = l2_.data();
+  T* const gradient = point.gradient.data();
+  point.smooth += cpu::device().blend(cpu::Blend<T>{size(), nullptr, nullptr, sign, x, l2, x}) / 2;
+  cpu::device().blend(cpu::Blend<T>{size(), gradient, gradient, sign, x, l2});
   point.l1_term = 0;
-  for (Index i = 0; i < std::ssize(l1_); ++i) point.l1_term += double{l1_[i]} * std::abs(x[i]);
-  return cpu::device().blend(cpu::Blend<T>{size(), gradient, gradient, 1, x, l2, direction});
+  for (Index i = 0; sign > 0 && i < std::ssize(l1_); ++i)
+    point.l1_term += double{l1_[i]} * std::abs(x[i]);
+}
+
+template <class T>
+double Evaluator<T>::l1_change(const Point<T>& from, const std::vector<T>& direction) const {
+  double change = 0;
+  for (Index i = 0; i < std::ssize(l1_); ++i)
+    change += l1_[i] * (std::abs(double{from.x[i]} + direction[i]) - std::abs(from.x[i]));
+  return change;
 }
 
 template <class T>
@@ -102,14 +111,13 @@ Step Evaluator<T>::line_search(const Point<T>& from, const std::vector<T>& direc
     found.x.resize(size());
     cpu::device().blend(
         cpu::Blend<T>{size(), found.x.data(), from.x.data(), T(length), direction.data()});
-    return evaluate(found, direction.data(), poll);
+    evaluate(found, poll);
+    return cpu::device().blend(
+        cpu::Blend<T>{.count = size(), .added = found.gradient.data(), .probe = direction.data()});
   };
 
   // The L1 term counts by its chord over the whole step, which is never below it.
-  double chord = 0;
-  for (Index i = 0; i < std::ssize(l1_); ++i)
-    chord += l1_[i] * (std::abs(double{from.x[i]} + direction[i]) - std::abs(from.x[i]));
-  const double start_slope = smooth_slope + chord;
+  const double chord = l1_change(from, direction), start_slope = smooth_slope + chord;
   if (!(start_slope < 0)) return {.decrement = -start_slope};
 
   // Near the minimum, rounding drowns the change in the objective, but not yet its slope: the

@@ -50,15 +50,17 @@ class Evaluator {
   // Fills in the rest of the point from its x.
   void evaluate(Point<T>&, Poll);
 
+  // Adds the penalty's value and gradient to the point's, or with a sign of -1 takes them off.
+  void add_penalty(Point<T>&, T sign) const;
+  // What a whole step would add to the L1 term.
+  double l1_change(const Point<T>&, const std::vector<T>& direction) const;
+
   // Looks along `direction`, on which the smooth part starts with `slope`, and leaves in `found` a
   // point that meets Wolfe's conditions.
   Step line_search(const Point<T>& from, const std::vector<T>& direction, double slope,
                    Point<T>& found, Poll);
 
  private:
-  // Also returns the smooth part's slope along `direction`, if there is one.
-  double evaluate(Point<T>&, const T* direction, Poll);
-
   const Objective& objective_;
   Scaling units_;
   Network network_;

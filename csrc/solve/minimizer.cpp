@@ -1,7 +1,6 @@
 #include "solve/minimizer.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "solve/samples.hpp"
@@ -15,10 +14,8 @@ void drop_poor_start(const Objective& objective, Parameters& start, Poll poll) {
   if (std::ranges::all_of(start, [](double value) { return value == 0; })) return;
   const auto value_at = [&](const Parameters& parameters) {
     const std::vector<double> sums = objective.loss_sums(parameters, poll);
-    double value = objective.loss_scale * std::reduce(sums.begin(), sums.end());
-    for (const double w : std::span(parameters).first(objective.features() * objective.outputs()))
-      value += objective.penalty.l2 / 2 * w * w + objective.penalty.l1 * std::abs(w);
-    return value;
+    return objective.loss_scale * std::reduce(sums.begin(), sums.end()) +
+           objective.penalty_at(parameters, objective.penalty);
   };
   Parameters zeros(start.size());
   if (!(value_at(start) <= value_at(zeros))) start = std::move(zeros);
@@ -47,12 +44,33 @@ void start_at_base_rate(const Objective& objective, Parameters& start) {
 
 }  // namespace
 
-std::unique_ptr<Minimizer> choose_minimizer(const Objective& objective, const Search& search) {
-  if (objective.is_linear() && objective.ranks.size == 1 && objective.penalty.l1 == 0) {
-    if (auto method = row_span(objective, search)) return method;
-    if (auto method = lone_columns(objective, search)) return method;
+std::vector<Solution> Minimizer::follow(std::span<const Penalty> penalties, Parameters start,
+                                        const Search& search) {
+  std::vector<Solution> solutions;
+  for (const Penalty penalty : penalties) {
+    Outcome outcome = minimize(penalty, start, search);
+    solutions.push_back({start, std::move(outcome)});
   }
-  return objective.loss().kinked ? smoothing(objective) : lbfgs(objective);
+  return solutions;
+}
+
+std::unique_ptr<Minimizer> direct_minimizer(const Objective& objective, const Search& search) {
+  if (objective.loss().kinked && objective.settings.criterion.smoothing == 0)
+    return smoothing(objective);
+  if (auto method = proximal_newton(objective, search)) return method;
+  return lbfgs(objective);
+}
+
+std::unique_ptr<Minimizer> choose_minimizer(const Objective& objective, const Search& search) {
+  if (objective.is_linear() && objective.ranks.size == 1) {
+    if (objective.penalty.l1 == 0) {
+      if (auto method = row_span(objective, search)) return method;
+      if (auto method = lone_columns(objective, search)) return method;
+    } else if (!objective.loss().kinked) {
+      if (auto method = working_set(objective, search)) return method;
+    }
+  }
+  return direct_minimizer(objective, search);
 }
 
 Outcome minimize(const Objective& objective, Parameters& parameters, const Search& search) {

@@ -56,13 +56,16 @@ double Objective::max_curvature() const {
   return loss().kinked ? 1 / settings.criterion.smoothing : loss().curvature;
 }
 
-Network Objective::network(const Scaling& units) const {
+Network Objective::network(const Scaling& units, Index members) const {
   return with_float(settings.real, [&]<class T>() {
     const std::vector<T> shift(units.shift.begin(), units.shift.end());
     const std::vector<T> scale(units.scale.begin(), units.scale.end());
     Model model = settings;
     model.standardizer = {shift.data(), scale.data()};
-    return Network(borrow(data.device()), widths, model);
+    model.criterion.members = members;
+    std::vector<Index> all = widths;
+    all.back() *= members;
+    return Network(borrow(data.device()), std::move(all), model);
   });
 }
 
@@ -96,6 +99,13 @@ Network Objective::network_at(Parameters parameters) const {
     result.write(std::vector<T>(parameters.begin(), parameters.end()).data());
   });
   return result;
+}
+
+double Objective::penalty_at(const Parameters& parameters, Penalty strengths) const {
+  double value = 0;
+  for (const double w : std::span(parameters).first(features() * widths[1]))
+    value += strengths.l2 / 2 * w * w + strengths.l1 * std::abs(w);
+  return value;
 }
 
 std::vector<double> Objective::loss_sums(const Parameters& parameters, Poll poll) const {

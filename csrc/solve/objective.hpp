@@ -70,7 +70,7 @@ struct Objective {
   double mass() const { return loss_scale * moments.weight; }
 
   // A network of this shape and loss on the data's device, under any scaling.
-  Network network(const Scaling&) const;
+  Network network(const Scaling&, Index members = 1) const;
   void change_units(Parameters&, const Scaling& from, const Scaling& to) const;
   // Centred features of about unit size, rounded to the model's type. Methods work in these, so
   // that their path does not depend on the units that the columns came in.
@@ -93,6 +93,8 @@ struct Objective {
     return std::sqrt(squares / widths[1]);
   }
 
+  // The penalty on the first layer's weights.
+  double penalty_at(const Parameters&, Penalty) const;
   // The weighted sum of each term of the loss.
   std::vector<double> loss_sums(const Parameters&, Poll) const;
 };

@@ -30,7 +30,7 @@ class Preconditioner {
   // Renews the estimate, at the point that was evaluated last, if that is due. Says whether it
   // built blocks, which know more than the secants so far.
   bool update(const Refresh::Progress&, Poll);
-  void penalty_changed() { refresh_.invalidate(); }
+  void penalty_changed() { refresh_.restart(); }
   // Falls back on the diagonal at the loss's greatest curvature, along which a step always gains.
   void use_bound();
 

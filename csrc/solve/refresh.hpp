@@ -37,6 +37,9 @@ class Refresh {
   // The estimate no longer fits, and is to be built again at the next chance.
   void invalidate() { invalid_ = true; }
 
+  // Another search begins, whose own work has to pay for its estimates.
+  void restart() { level_.reset(), work_ = 0; }
+
   Index block_count(Level level) const { return level == separate ? objective_.outputs() : 1; }
   double sample_size(Level level) const { return prices_.sample_size(block_count(level), growth_); }
   bool has_worked() const { return work_ > 0; }

@@ -77,7 +77,7 @@ std::unique_ptr<Minimizer> row_span(const Objective& objective, const Search& se
   if (rows < 2 || 2 * rows > features || rows * features > kMostValues) return nullptr;
   // Half of ZZᵀ and its factor, in float64 at half speed, and the copy itself.
   const double price = rows * (rows * (features + rows) + 100 * features);
-  if (price > kUsualIterations * Prices(objective).iteration) return nullptr;
+  if (price > kUsualIterations * search.fits * Prices(objective).iteration) return nullptr;
   // The jitter acts as a private feature for each row, which the penalty must outweigh by far.
   const double ridge = objective.penalty.l2 / objective.mass() * rows;
   const double added = jitter(objective, centred_units(objective));

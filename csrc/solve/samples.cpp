@@ -108,7 +108,7 @@ std::vector<T> outputs_of(const Model& model, Dataset& data, Selection rows, Pol
 
 template <class T>
 void replace_with_curvatures(const Criterion& criterion, const Dataset& data, Selection rows,
-                             std::vector<T>& outputs) {
+                             std::vector<T>& outputs, double outlier_share) {
   if (rows.count == 0) return;
   const Index count = std::ssize(outputs), width = count / rows.count;
   if (criterion.kind == LossKind::softmax_cross_entropy) {
@@ -120,15 +120,14 @@ void replace_with_curvatures(const Criterion& criterion, const Dataset& data, Se
   }
   const std::vector<T> targets = targets_of<T>(data, rows, width);
   const PointwiseLoss<T> loss(criterion);
-  // Far out, a robust loss has no curvature, but a step may well bring the row back within reach.
-  // It gets a fifth of the curvature that iteratively reweighted least squares would give it.
   const bool robust = criterion.traits().bounded_slope && criterion.traits().link == Link::identity;
   constexpr double kCyclesForExp = 30;
   cpu::parallel_for(count, 64, kCyclesForExp * count, [&](Range mine) {
     for (Index i = mine.begin; i < mine.end; ++i) {
       const LossPoint<T> point = loss(outputs[i], targets[i]);
       const T error = outputs[i] - targets[i];
-      outputs[i] = robust && point.curvature == 0 ? T(0.2) * point.slope / error : point.curvature;
+      outputs[i] =
+          robust && point.curvature == 0 ? T(outlier_share) * point.slope / error : point.curvature;
     }
   });
 }
@@ -165,7 +164,7 @@ double typical_size(const std::vector<T>& values, const Dataset& data, Selection
   template std::vector<T> targets_of(const Dataset&, Selection, Index);                        \
   template std::vector<T> outputs_of(const Model&, Dataset&, Selection, Poll);                 \
   template void replace_with_curvatures(const Criterion&, const Dataset&, Selection,           \
-                                        std::vector<T>&);                                      \
+                                        std::vector<T>&, double);                              \
   template double typical_size(const std::vector<T>&, const Dataset&, Selection, const Ranks&, \
                                bool);
 FASTLIN_INSTANTIATE(float)

@@ -44,9 +44,12 @@ std::vector<T> targets_of(const Dataset&, Selection rows, Index width);
 template <class T>
 std::vector<T> outputs_of(const Model&, Dataset&, Selection rows, Poll);
 
-// Replaces the rows' outputs with the loss's second derivative along each, unweighted.
+// Replaces the rows' outputs with the loss's second derivative along each, unweighted. Far out, a
+// robust loss has none, but a step may well bring the row back within reach. It gets
+// `outlier_share` of what iteratively reweighted least squares would give it.
 template <class T>
-void replace_with_curvatures(const Criterion&, const Dataset&, Selection rows, std::vector<T>&);
+void replace_with_curvatures(const Criterion&, const Dataset&, Selection rows, std::vector<T>&,
+                             double outlier_share = 0.2);
 
 // The median magnitude of the values, a row of them for each of `rows`, that have any weight. With
 // `deviation` they are first centred on their median. Over several ranks it is the mean of theirs.

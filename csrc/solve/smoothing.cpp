@@ -2,6 +2,7 @@
 // of smooth ones, each with the kink rounded off over a narrower width, as in Madsen and Nielsen
 // (1993). The slopes at each one's optimum are feasible for the dual problem, so the duality gap
 // says when the width is narrow enough.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -32,6 +33,7 @@ class Smoothing final : public Minimizer {
       return max(16 * std::numeric_limits<T>::epsilon() * (size > 0 ? size : 1), 1e-9 * spread);
     };
     Search search = whole;
+    search.fits = 1;
     if (whole.observer) {
       search.observer = [&](const Iterate& iterate) {
         return whole.observer(
@@ -44,10 +46,13 @@ class Smoothing final : public Minimizer {
     double width = max(error > 0 ? error : spread, least());
     for (Parameters previous;;) {
       stage_.settings.criterion.smoothing = width;
-      // A stage measures its gains against its width, but only the errors' size matters here.
-      search.tol = whole.tol * std::sqrt(max(error / width, 1.0));
+      // A stage measures its gains against its width, but only the errors' size matters here. While
+      // the width is near that, the stage is not the last.
+      const double narrowness = max(error / width, 1.0);
+      search.tol = whole.tol * std::sqrt(narrowness) *
+                   std::clamp(100 / narrowness, 1.0, error > 0 ? 30.0 : 1.0);
       search.max_iterations = whole.max_iterations - outcome.iterations;
-      const Outcome stage = lbfgs(stage_)->minimize(penalty, parameters, search);
+      const Outcome stage = direct_minimizer(stage_, search)->minimize(penalty, parameters, search);
       outcome.iterations += stage.iterations;
       outcome.converged = stage.converged;
       if (!stage.converged || width < 2 * least()) break;
@@ -55,7 +60,7 @@ class Smoothing final : public Minimizer {
       const std::vector<T> errors = errors_at(parameters, whole.poll);
       error = typical(errors);
       const auto [gap, size] = duality_gap(errors, 8 * max(error, width));
-      if (gap <= whole.tol * size / 4) break;
+      if (gap <= whole.tol * (size + objective_.penalty_at(parameters, penalty)) / 4) break;
 
       // While the same rows lie within the width, a linear model's optimum is linear in it.
       const double next = max(width / kShrink, least());
@@ -83,12 +88,13 @@ class Smoothing final : public Minimizer {
     return errors;
   }
 
-  // Over the sample: the gap, which is Σ (loss - smooth slope × error), and the loss with each
+  // From the sample: the gap, which is Σ (loss - smooth slope × error), and the loss with each
   // error cut off at `far`, so that outliers do not count.
   std::pair<double, double> duality_gap(const std::vector<T>& errors, double far) const {
     const PointwiseLoss<double> kinked(objective_.settings.criterion),
         smooth(stage_.settings.criterion);
-    const std::vector<double> weights = weights_of<double>(objective_.data, sample_.rows());
+    const std::vector<double> weights = weights_of<double>(
+        objective_.data, sample_.rows(), objective_.loss_scale * sample_.stands_for());
     double sums[2] = {};
     for (Index i = 0; i < std::ssize(errors); ++i) {
       const double weight = weights[i / objective_.outputs()];

@@ -70,12 +70,13 @@ bool Yardstick<T>::is_stationary(const Point<T>& point, double tol) const {
     }
     const double limit =
         stiffness_ * (most_gain * (variance > 0 ? variance : square) + rounding * square);
+    const double blur = l1.empty() ? 0 : std::sqrt(stiffness_ * rounding * square);  // of a slope
     for (const Index end = min(i + width, evaluator_.size()); i < end; ++i) {
       const T x = point.x[i];
       double slope = point.gradient[i];
       if (!l1.empty() && l1[i] > 0) {
         slope += x != 0 ? std::copysign(l1[i], x) : -clamp_magnitude<double>(slope, l1[i]);
-        along_weights += std::abs(slope * x);
+        along_weights += max(std::abs(slope) - blur, 0.0) * std::abs(x);
       }
       // Moving this parameter alone would gain at least half of slope² over its curvature.
       if (!(slope * slope <= limit + (most_gain + rounding) * l2[i])) return false;

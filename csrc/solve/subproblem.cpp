@@ -28,7 +28,8 @@ Subproblem::Subproblem(const Objective& whole, const Features& features, Scaling
                  whole.settings,
                  std::move(scaling),
                  whole.loss_scale,
-                 whole.penalty} {}
+                 whole.penalty,
+                 whole.ranks} {}
 
 Targets Subproblem::keep(const Dataset& whole) {
   Targets targets = whole.targets();
@@ -47,7 +48,7 @@ Targets Subproblem::keep(const Dataset& whole) {
 void ChangeOfBasis::pose(const Features& features, Scaling scaling, const Search& search) {
   const Objective& smaller =
       smaller_.emplace(whole_, features, std::move(scaling), search.poll).objective();
-  method_ = smaller.loss().kinked ? smoothing(smaller) : lbfgs(smaller);
+  method_ = direct_minimizer(smaller, search);
 }
 
 Outcome ChangeOfBasis::minimize(Penalty penalty, Parameters& parameters, const Search& search) {
@@ -75,11 +76,7 @@ Outcome ChangeOfBasis::minimize(Penalty penalty, Parameters& parameters, const S
     reduced = with_intercepts_of(parameters, smaller.inputs());
     project(weights(parameters), weights(reduced));
   }
-  Search inner = search;
-  inner.observer = [&](const Iterate& iterate) {
-    return search.stops_at({iterate.loss_sums, [&] { return expanded(iterate.parameters()); }});
-  };
-  const Outcome outcome = method_->minimize(penalty, reduced, inner);
+  const Outcome outcome = method_->minimize(penalty, reduced, search.seen_through(expanded));
   parameters = expanded(reduced);
   return outcome;
 }

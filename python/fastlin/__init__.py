@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fastlin.models import MLPRegressor as MLPRegressor
     from fastlin.models import SoftmaxRegression as SoftmaxRegression
     from fastlin.models import load as load
+    from fastlin.models import path as path
     from fastlin.models import sweep as sweep
     from fastlin.predictors import load_predictor as load_predictor
     from fastlin.solvers import LBFGS as LBFGS
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 _LAZY_MODULES = ("data", "models", "plot", "predictors", "solvers")
 _LAZY_NAMES = {
     **dict.fromkeys(("LinearRegression", "LogisticRegression", "SoftmaxRegression"), "models"),
-    **dict.fromkeys(("MLPClassifier", "MLPRegressor", "load", "sweep"), "models"),
+    **dict.fromkeys(("MLPClassifier", "MLPRegressor", "load", "path", "sweep"), "models"),
     **dict.fromkeys(("SGD", "Adam", "LBFGS", "Exact"), "solvers"),
     "load_predictor": "predictors",
 }

@@ -359,6 +359,22 @@ class Design:
     def expand(self) -> tuple[_Reals, _Float64]:
         """The rows of [A Y], and their weights."""
 
+class Path:
+    """Fits of one objective under about `fits` penalties, which share what they learn of the rows.
+
+    The objective's own `l1` says whether any of them has one, and its `l2` is the weakest.
+    """
+
+    def __init__(self, objective: Objective, *, fits: int, max_iter: int, tol: float) -> None: ...
+    def follow(
+        self,
+        start: _Reals,
+        penalties: Sequence[tuple[float, float]],
+        term_weights: _Float64 | None = None,
+        tol: float | None = None,
+    ) -> tuple[_Float64, list[tuple[float, int, bool]]]:
+        """For each (l1, l2) a row of parameters, and its loss, iterations and convergence."""
+
 class Objective:
     """``loss_scale * Σ weight * loss + l2/2 * ‖W‖² + l1 * ‖W‖₁``, over the rows of all ranks.
 
@@ -394,6 +410,9 @@ class Objective:
         parameters, and a true result, on which all ranks must agree, stops the search. `progress`
         gets the count of iterations and the loss, up to ten times a second.
         """
+
+    def fit_intercepts(self) -> tuple[_Float64, float]:
+        """A linear model's optimum with no weights, and the least `l1` that keeps it so."""
 
     def spectrum(self, columns: NDArray[np.integer] | None = None) -> tuple[float, float]:
         """The top eigenvalue and the greatest squared norm of csrc/solve/spectrum.hpp."""

@@ -19,7 +19,13 @@ def is_auto(value: object) -> bool:
 
 
 def check_number(
-    name: str, value: object, *, positive: bool = False, below: float = math.inf, auto: bool = False
+    name: str,
+    value: object,
+    *,
+    positive: bool = False,
+    below: float = math.inf,
+    auto: bool = False,
+    also: str = "",
 ) -> None:
     if isinstance(value, (float, int, Real)) and not isinstance(value, bool):
         if 0 <= float(value) < below and (value or not positive):
@@ -29,7 +35,7 @@ def check_number(
     expected = "a finite number " + ("above 0" if positive else "of at least 0")
     if below < math.inf:
         expected += f" and below {below}"
-    reject(name, value, '"auto" or ' * auto + expected)
+    reject(name, value, '"auto" or ' * auto + also + expected)
 
 
 def check_count(name: str, value: object, *, most: float = MAX_COUNT, auto: bool = False) -> None:

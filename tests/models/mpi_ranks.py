@@ -8,6 +8,7 @@ from mpi4py import MPI
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from sklearn.base import clone
+from sklearn.model_selection import PredefinedSplit
 
 import fastlin as fl
 from fastlin import _core
@@ -62,6 +63,21 @@ def ranks_agree_on_levels_and_bins():
         assert_allclose(together.predict(table), model.predict(table), atol=1e-9)
     with pytest.raises(ValueError, match="'x' of X holds numbers in one part"):
         model.fit(shard.assign(x="text") if last else shard, y[mine], comm=comm)
+
+
+def paths_and_folds_match_one_process():
+    folds, tight = np.arange(len(X)) % 3, fl.LBFGS(tol=1e-7)
+    for model, y in [(fl.LogisticRegression(solver=tight), Y), (fl.LinearRegression(), numbers(X))]:
+        together = fl.path(model, X[mine], y[mine], WEIGHTS[mine], values=[0.1, 0.01], comm=comm)
+        alone = fl.path(model, X, y, WEIGHTS, values=[0.1, 0.01])
+        assert_allclose(together.coefs_, alone.coefs_, atol=1e-4)
+        own = [
+            (np.flatnonzero(folds[mine] != k), np.flatnonzero(folds[mine] == k)) for k in range(3)
+        ]
+        together = fit_together(model.set_params(l2="cv", cv=own), X, y)
+        alone = model.set_params(cv=PredefinedSplit(folds)).fit(X, y, WEIGHTS)
+        assert_allclose(together.cv_results_["mean_loss"], alone.cv_results_["mean_loss"], 1e-4)
+    assert fit_together(fl.LinearRegression(l1="cv", cv=2), X, numbers(X)).l1_ > 0
 
 
 def sgd_takes_the_global_batches():
@@ -141,6 +157,7 @@ def bad_input_on_one_rank_raises_on_all():
 if __name__ == "__main__":
     full_batch_solvers_match_one_process()
     ranks_agree_on_levels_and_bins()
+    paths_and_folds_match_one_process()
     sgd_takes_the_global_batches()
     untuned_stochastic_solvers_learn()
     ranks_may_differ_in_type_validation_and_callback()

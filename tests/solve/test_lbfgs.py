@@ -137,7 +137,7 @@ def test_a_few_iterations_go_to_all_the_columns():
 
 @pytest.mark.parametrize(("common", "offset"), [(30, 0), (0, 1000)])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_lasso_that_creeps_is_not_taken_for_converged(seed, common, offset):
+def test_a_lasso_in_a_narrow_valley_reaches_its_end(seed, common, offset):
     rng = np.random.default_rng(seed)
     X = (rng.normal(size=(30, 500)) + common * rng.normal(size=(30, 1))) / (1 + common)
     y = X[:, :10] @ rng.normal(size=10)
@@ -147,7 +147,8 @@ def test_a_lasso_that_creeps_is_not_taken_for_converged(seed, common, offset):
     ours, least = (
         np.mean((X @ W - y) ** 2) + 0.003 * abs(W).sum() for W in (solution.parameters, best)
     )
-    assert solution.converged == (ours < 1.01 * least)
+    assert solution.converged
+    assert ours < 1.01 * least
 
 
 def test_a_lasso_on_features_with_a_common_factor_needs_few_iterations():
@@ -264,7 +265,7 @@ def test_absolute_error_ignores_outliers_from_an_exact_fit(dtype, device):
 
 
 @PRECISION
-@pytest.mark.parametrize("shape", [(12, 10), (40, 36), (60, 59)])
+@pytest.mark.parametrize("shape", [(12, 10), (40, 36), (60, 59), (30, 40)])
 @pytest.mark.parametrize(("loss", "quantile"), [("absolute_error", 0.5), ("quantile", 0.9)])
 def test_a_kinked_loss_on_about_as_many_rows_as_columns(shape, loss, quantile, dtype):
     rng = np.random.default_rng(shape[0])

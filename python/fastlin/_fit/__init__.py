@@ -3,10 +3,13 @@
 `prepare` turns the settings and the arguments into a frozen `Problem`, and `fit` solves that.
 """
 
+from typing import Any
+
 from .._errors import DivergenceError
-from .._fitted.state import Fitted
+from .._fitted.state import Fitted, Trials
 from ..solvers import Stochastic
 from .arguments import Given
+from .cross_validation import cross_validate
 from .descent import descend
 from .full_batch import solve
 from .monitor import Callback, Monitor
@@ -17,15 +20,24 @@ from .separation import warn_if_separated
 from .settings import Settings
 from .stream import update_least_squares
 
-__all__ = ["Given", "Problem", "Settings", "fit", "prepare"]
+__all__ = ["Given", "Problem", "Settings", "cross_validate", "fit", "prepare"]
 
 
-def fit(problem: Problem, callback: Callback | None = None) -> Fitted:
-    l2, l1 = problem.settings.penalties(problem.seen)
-    fitted = _minimize(problem, l2, l1, callback)
+def fit(problem: Problem, callback: Callback | None = None, trials: Trials | None = None) -> Fitted:
+    """With the `trials` of `cross_validate`, the searched penalty takes their best value."""
+    settings = problem.settings
+    if trials:
+        chosen: dict[str, Any] = {trials.penalty: trials.best}
+        settings = settings._replace(**chosen)
+    l2, l1 = settings.penalties(problem.seen)
+
+    def complete(fitted: Fitted) -> Fitted:
+        return fitted._replace(l1=l1, l2=l2, trials=trials)
+
+    fitted = _minimize(problem, l2, l1, callback and (lambda own: callback(complete(own))))
     if not (l2 or l1):
         warn_if_separated(problem, fitted)
-    return fitted
+    return complete(fitted)
 
 
 def _minimize(problem: Problem, l2: float, l1: float, callback: Callback | None) -> Fitted:

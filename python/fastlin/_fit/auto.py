@@ -35,7 +35,7 @@ def default_solver(
     columns, closed = architecture.widths[0], architecture.least_squares and not settings.l1
     if not incremental:
         # Without a penalty only the closed form finds the least norm among dependent columns.
-        unique = arguments.schema.sparse and not isinstance(settings.l2, str) and settings.l2 > 0
+        unique = arguments.schema.sparse and settings.l2 not in (0, "auto")
         most = _MOST_EXACT_SPARSE_COLUMNS if unique else _MOST_EXACT_COLUMNS
         return Exact() if closed and columns <= most else LBFGS()
     has_every_row = continued is None or continued.seen.products is not None

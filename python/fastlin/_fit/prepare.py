@@ -15,7 +15,7 @@ from .._inputs.ranks import Ranks
 from .._inputs.statistics import ColumnStatistics, column_statistics
 from .._inputs.table.encoding import Encoding
 from .._settings import is_auto
-from ..solvers import SGD, Exact, Solver, Stochastic
+from ..solvers import LBFGS, SGD, Exact, Solver, Stochastic
 from .arguments import Arguments, Given, check_resumable, read_arguments
 from .auto import default_solver
 from .examples import Examples
@@ -73,6 +73,33 @@ def prepare(
         training, held = training.hold_out(
             _HELD_OUT_SHARE, [seed, ranks.rank, 1], stratify=stratify
         )
+    arguments = arguments._replace(architecture=architecture, training=training, validation=held)
+    columns = used.kept if used else None
+    return _pose(settings, arguments, ranks, solver, seed, tables, columns, previous, incremental)
+
+
+def refitted_on(problem: Problem, rows: Array) -> Problem:
+    """What `prepare` would make of those training rows alone, for `LBFGS`. X is not copied."""
+    own = problem.arguments
+    own = own._replace(training=own.training.part(rows), validation=None)
+    return _pose(
+        problem.settings, own, problem.ranks, LBFGS(), problem.seed, problem.given, problem.columns
+    )
+
+
+def _pose(
+    settings: Settings,
+    arguments: Arguments,
+    ranks: Ranks,
+    solver: Solver,
+    seed: int,
+    tables: tuple[Features, ...],
+    columns: Array | None,
+    previous: Fitted | None = None,
+    incremental: bool = False,
+) -> Problem:
+    """Weigh, measure and scale the training rows."""
+    schema, architecture, device, training, held = arguments
     factors = class_factors(settings, training, schema.coding, ranks)
     training = training.weighted(factors)
     shard_rows, weight = count(training, ranks)
@@ -105,7 +132,6 @@ def prepare(
         unit_rows = seen.unit_rows and has_unit_rows(training.features, statistics, ranks)
         merged = seen.features.merge(statistics) if seen.features else statistics
         seen = seen._replace(features=merged, unit_rows=unit_rows)
-    columns = used.kept if used else None
     scaling = feature_scaling(settings, schema.row_shape, seen, columns)
     if centre and not settings.standardizes:
         assert seen.features
@@ -126,6 +152,7 @@ def prepare(
         device=device,
         incremental=incremental,
         previous=previous,
+        arguments=arguments,
         schema=schema,
         given=tables,
         columns=columns,

@@ -14,7 +14,7 @@ from .._inputs.features import Features
 from .._inputs.ranks import Ranks
 from .._inputs.statistics import ColumnStatistics
 from ..solvers import Solver
-from .arguments import Schema
+from .arguments import Arguments, Schema
 from .examples import Examples
 from .settings import Settings
 from .target_units import TargetUnits
@@ -32,6 +32,7 @@ class Problem:
     incremental: bool  # the rows are one more chunk of a stream
     previous: Fitted | None  # the model to start from
 
+    arguments: Arguments  # before class weights and scaling
     schema: Schema
     given: tuple[Features, ...]  # X and any validation X, with all their columns
     columns: Array | None  # those that the rest covers, if not all; see `used_columns`

@@ -27,12 +27,19 @@ class Bar:
             from tqdm import tqdm
 
             self._bar = tqdm(desc=self._name, total=total, initial=done, unit=unit)
+        self._bar.total = total
         self._bar.set_postfix_str(f"loss={loss:.4g}", refresh=False)
         self._bar.update(done - self._bar.n)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    def __enter__(self) -> Bar:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def _wanted(self) -> bool:
         if self._verbose is not None:

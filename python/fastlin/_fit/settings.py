@@ -10,7 +10,7 @@ import numpy as np
 
 from .._fitted.loss import Loss, loss_named
 from .._fitted.predictor import Activation, Architecture
-from .._fitted.state import Seen
+from .._fitted.state import Fitted, Seen
 from .._inputs.arrays import MEMORY
 from .._inputs.features import CPU
 from .._inputs.targets import Coding
@@ -30,8 +30,8 @@ class Settings(NamedTuple):
 
     name: str  # the estimator's, for messages
     solver: Solver | None
-    l2: float | Literal["auto"]
-    l1: float
+    l2: float | Literal["auto", "cv"]
+    l1: float | Literal["cv"]
     standardize: bool | tuple[Any, Any]
     fit_intercept: bool
     device: str | None
@@ -50,13 +50,20 @@ class Settings(NamedTuple):
     activation: Activation = "relu"
     dropout: float = 0.0
 
+    cv: Any = None
+
     @property
     def standardizes(self) -> bool:
         """Whether the scaling comes from the data."""
         return not isinstance(self.standardize, (tuple, list)) and bool(self.standardize)
 
+    @property
+    def searched(self) -> Literal["l1", "l2"] | None:
+        """The penalty that cross-validation is to choose."""
+        return "l1" if self.l1 == "cv" else "l2" if self.l2 == "cv" else None
+
     def shared_by_ranks(self) -> str:
-        return repr(self._replace(device=None, random_state=None, verbose=None))
+        return repr(self._replace(device=None, random_state=None, verbose=None, cv=None))
 
     def device_for(self, home: int) -> int:
         """Where to fit an X that lives on the device `home`."""
@@ -78,12 +85,23 @@ class Settings(NamedTuple):
 
     def penalties(self, seen: Seen) -> tuple[float, float]:
         """`l2` and `l1` as numbers."""
+        if self.searched:
+            raise ValueError(
+                f'{self.searched}="cv" works only in fit, which has all the rows to split. Set '
+                f"it to a number, such as a fitted model's {self.searched}_."
+            )
         if not isinstance(self.l2, str):
             return float(self.l2), float(self.l1)
         if self.l1 or (self.task == "regression" and self.hidden is None):
             return 0.0, float(self.l1)
         rows = seen.effective_rows
         return 1 / rows if self.hidden is None else min(1e-3, 3 / rows), 0.0
+
+    def penalties_of(self, fitted: Fitted) -> tuple[float, float]:
+        """The `l2` and `l1` that a fit used."""
+        if fitted.l2 is None or fitted.l1 is None:
+            return self.penalties(fitted.seen)
+        return fitted.l2, fitted.l1
 
     def architecture(self, columns: int, coding: Coding, float64: bool) -> Architecture:
         loss, outputs = self._last_layer(coding)

@@ -18,7 +18,7 @@ from .._inputs.table.encoding import Category, Encoding, Number
 from .._inputs.targets import Coding, Form, plain_labels
 from .container import read_container, write_container
 from .predictor import Architecture, Predictor, Scaling
-from .state import Fitted, History, Progress, Seen
+from .state import Fitted, History, Progress, Seen, Trials
 from .values import Codec, Configured
 
 _RECORDS = (
@@ -26,6 +26,7 @@ _RECORDS = (
     Encoding,
     Number,
     Category,
+    Trials,
 )
 _SCALED = ("features", "targets")
 

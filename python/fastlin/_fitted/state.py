@@ -79,6 +79,18 @@ class Progress(NamedTuple):
     earlier_rows: int  # visited before step 0, by another solver
 
 
+class Trials(NamedTuple):
+    """What cross-validation tried."""
+
+    penalty: str
+    values: Floats  # strongest first
+    losses: Floats  # on the held-out rows: a row for each value, and a column for each fold
+
+    @property
+    def best(self) -> float:
+        return float(self.values[np.nan_to_num(self.losses.mean(axis=1), nan=np.inf).argmin()])
+
+
 class Fitted(NamedTuple):
     predictor: Predictor
     coding: Coding
@@ -92,6 +104,9 @@ class Fitted(NamedTuple):
     needs_offset: bool = False
     encoding: Encoding | None = None  # for a frame or bins; the predictor's inputs are its terms
     resumable: bool = True  # False if it holds only what prediction needs; see `slim`
+    l1: float | None = None  # the penalties that were used; format version 1 did not keep them
+    l2: float | None = None
+    trials: Trials | None = None
 
     def expects(self, model: str) -> Expected:
         return Expected(model, self.feature_names, self.predictor.row_shape, self.encoding)

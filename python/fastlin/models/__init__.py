@@ -6,6 +6,7 @@ Each checks its settings, hands them to `_fit` as a plain value, and keeps the r
 from .._fit.inference import Summary
 from ._linear import LinearRegression, LogisticRegression, SoftmaxRegression
 from ._mlp import MLPClassifier, MLPRegressor
+from ._path import PathResult, path
 from ._saving import load
 from ._sweep import SweepResult, sweep
 
@@ -14,9 +15,11 @@ __all__ = [
     "LogisticRegression",
     "MLPClassifier",
     "MLPRegressor",
+    "PathResult",
     "SoftmaxRegression",
     "Summary",
     "SweepResult",
     "load",
+    "path",
     "sweep",
 ]

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from .._fit import Given, Settings, fit, prepare
+from .._fit import Given, Settings, cross_validate, fit, prepare
 from .._fitted import effects
 from .._fitted.file import write_model
 from .._fitted.predictor import Predictor
@@ -70,6 +70,10 @@ SETTINGS_DOC = """solver : SGD, Adam, LBFGS or Exact, optional
 def _can_stream(model: Model) -> bool:
     if isinstance(model.solver, (LBFGS, Exact)):
         raise AttributeError("partial_fit needs solver=None, fl.SGD() or fl.Adam()")
+    if any(isinstance(penalty, str) and penalty == "cv" for penalty in (model.l1, model.l2)):
+        raise AttributeError(
+            'partial_fit needs numbers for l1 and l2, such as l1_ and l2_, not "cv"'
+        )
     return True
 
 
@@ -86,8 +90,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
     """A stack of dense layers and a loss. Subclasses say which, and how y is read."""
 
     solver: Solver | None = None
-    l2: float | Literal["auto"] = "auto"
-    l1: float = 0.0
+    l2: float | Literal["auto", "cv"] = "auto"
+    l1: float | Literal["cv"] = 0.0
     standardize: bool | tuple[Any, Any] = True
     bins: int | None = None
     fit_intercept: bool = True
@@ -107,6 +111,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        groups: Any = None,
         validation_data: tuple[Any, ...] | None = None,
         X_val: Any = None,
         y_val: Any = None,
@@ -126,6 +131,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
         offset : number, or array-like of shape (rows,) or (rows, outputs), optional
             Added to the outputs: for counts, the logarithm of each row's exposure. The model then
             needs an offset to predict.
+        groups : array-like of shape (rows,), optional
+            For a linear model with ``l1="cv"`` or ``l2="cv"``: the rows of a group share a fold.
         validation_data : (X, y), (X, y, sample_weight) or (X, y, sample_weight, offset), optional
             Scored after each epoch or iteration, into `history_`.
         X_val, y_val, sample_weight_val, offset_val : optional
@@ -147,6 +154,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
             if callback is not None and not callable(callback):
                 raise TypeError(f"callback must be callable, not {type(callback).__name__}")
             settings = self._settings()
+            if groups is not None and not settings.searched:
+                raise ValueError('groups is only for a linear model with l1="cv" or l2="cv"')
             held = _validation(validation_data, Given(X_val, y_val, sample_weight_val, offset_val))
 
         def show(unfinished: Fitted) -> object:
@@ -159,7 +168,10 @@ class Model(BaseEstimator):  # type: ignore[misc]
             previous = fitted if settings.warm_start else None
             try:
                 problem = prepare(settings, given, ranks=ranks, validation=held, previous=previous)
-                fitted = fit(problem, None if callback is None else show)
+                trials = settings.searched and cross_validate(
+                    problem, settings.searched, given, groups
+                )
+                fitted = fit(problem, None if callback is None else show, trials)
             finally:
                 self._fitted = fitted
         return self
@@ -257,6 +269,16 @@ class Model(BaseEstimator):  # type: ignore[misc]
         return self._state().iterations
 
     @property
+    def l1_(self) -> float:
+        """The L1 penalty that was used."""
+        return self._settings().penalties_of(self._state())[1]
+
+    @property
+    def l2_(self) -> float:
+        """The L2 penalty that was used."""
+        return self._settings().penalties_of(self._state())[0]
+
+    @property
     def history_(self) -> dict[str, Floats]:
         """Learning curves, in raw target units and without the penalty.
 
@@ -295,6 +317,10 @@ class Model(BaseEstimator):  # type: ignore[misc]
     def _read(self, X: Any, offset: Any) -> tuple[Fitted, Features, Floats | None]:
         return self._state().read(type(self).__name__, X, offset)
 
+    def _check_penalties(self) -> None:
+        check_number("l2", self.l2, auto=True)
+        check_number("l1", self.l1)
+
     def _settings(self) -> Settings:
         """Check the settings, and return them as a plain value. Subclasses add their own."""
         if self.solver is not None:
@@ -302,8 +328,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
                 offered = ", ".join(f"fl.{kind.__name__}()" for kind in self._solvers)
                 reject(f"{type(self).__name__}'s solver", self.solver, f"one of None, {offered}")
             self.solver._check()
-        check_number("l2", self.l2, auto=True)
-        check_number("l1", self.l1)
+        self._check_penalties()
         if not isinstance(self.standardize, (bool, np.bool_)) and not (
             isinstance(self.standardize, (tuple, list)) and len(self.standardize) == 2
         ):

@@ -2,20 +2,48 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._fit import Given, Settings
+from .._fit.folds import check_cv
 from .._fit.inference import Summary, Weighting, summarize
 from .._fitted.effects import importances
-from .._inputs.arrays import Floats
+from .._inputs.arrays import Floats, read_only
 from .._inputs.ranks import Ranks
 from .._keywords import keyword_settings
 from .._settings import check_choice, check_flag, check_number
-from ..solvers import LBFGS, SGD, Adam, Exact
+from ..solvers import LBFGS, SGD, Adam, Exact, Stochastic
 from ._base import SETTINGS_DOC, Model
 from ._classifier import CLASS_WEIGHT_DOC, MULTILABEL_DOC, Classifier
 from ._regressor import REGRESSION_DOC, Regressor
 
+_CV_DOC = """cv : int, splitter or iterable of (train, test)
+        With ``l1="cv"`` or ``l2="cv"``, that penalty is the one along an automatic path that has
+        the least loss on these folds. A count is shuffled by `random_state`, and stratified for
+        classes."""
 
+
+@keyword_settings
 class Linear(Model):
+    cv: Any = 5
+
+    @property
+    def cv_results_(self) -> dict[str, Floats]:
+        """The penalties that cross-validation tried, strongest first, and their held-out loss.
+
+        The keys are "l1" or "l2", "mean_loss", "std_error", "fold0_loss" and so on.
+        """
+        trials = self._state().trials
+        if trials is None:
+            raise AttributeError('cv_results_ needs a fit with l1="cv" or l2="cv"')
+        folds = trials.losses.shape[1]
+        spread = trials.losses.std(axis=1) / np.sqrt(folds - 1 or np.nan)
+        return {
+            trials.penalty: read_only(trials.values),
+            "mean_loss": trials.losses.mean(axis=1),
+            "std_error": spread,
+        } | {f"fold{at}_loss": read_only(losses) for at, losses in enumerate(trials.losses.T)}
+
     @property
     def coef_(self) -> Floats:
         """The weights on the raw terms. An array's outputs are ``X @ coef_.T + intercept_``."""
@@ -76,6 +104,28 @@ class Linear(Model):
             ranks=Ranks(comm),
         )
 
+    def _check_penalties(self) -> None:
+        named = {"l2": self.l2, "l1": self.l1}
+        searched = [
+            name for name, value in named.items() if isinstance(value, str) and value == "cv"
+        ]
+        for name in sorted(named.keys() - searched):
+            check_number(name, named[name], auto=name == "l2", also='"cv" or ')
+        if len(searched) == 2:
+            raise ValueError(
+                'Only one of l1 and l2 can be "cv". To search both, use fl.sweep(cv=).'
+            )
+        if searched and isinstance(self.solver, Stochastic):
+            raise ValueError(
+                f'{searched[0]}="cv" needs solver=None or fl.LBFGS(). For SGD or Adam use '
+                "fl.sweep(cv=)."
+            )
+        if searched:
+            check_cv(self.cv)
+
+    def _settings(self) -> Settings:
+        return super()._settings()._replace(cv=self.cv)
+
 
 @keyword_settings
 class LinearRegression(Linear, Regressor):
@@ -87,6 +137,7 @@ class LinearRegression(Linear, Regressor):
     Parameters
     ----------
     {SETTINGS_DOC}
+    {_CV_DOC}
     {REGRESSION_DOC}
     """
 
@@ -110,6 +161,7 @@ class LogisticRegression(Linear, Classifier):
     Parameters
     ----------
     {SETTINGS_DOC}
+    {_CV_DOC}
     {CLASS_WEIGHT_DOC}
     {MULTILABEL_DOC}
     """
@@ -127,6 +179,7 @@ class SoftmaxRegression(Linear, Classifier):
     Parameters
     ----------
     {SETTINGS_DOC}
+    {_CV_DOC}
     {CLASS_WEIGHT_DOC}
     """
 

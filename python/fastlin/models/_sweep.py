@@ -10,16 +10,19 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid
+from sklearn.utils import _safe_indexing
 
 from .._errors import DivergenceError
 from .._fit import Given, Settings, prepare
 from .._fit.descent import descend
+from .._fit.folds import split
 from .._fit.full_batch import solve
 from .._fit.monitor import Monitor
 from .._fit.schedule import Member
 from .._fitted.state import Fitted
-from .._inputs.arrays import Floats, is_tensor, to_numpy
+from .._inputs.arrays import Array, Floats, is_tensor, to_numpy
 from .._inputs.ranks import Ranks
+from .._inputs.targets import read_target
 from ..solvers import Stochastic
 from ._base import Model
 from ._linear import Linear
@@ -35,7 +38,7 @@ class SweepResult:
     Attributes
     ----------
     models_ : list of models
-        One that diverged is left unfitted.
+        One that diverged is left unfitted, and with `cv` all but the best are.
     params_ : list of dict
     scores_ : ndarray
         NaN for a model that diverged.
@@ -75,7 +78,9 @@ def sweep(
     y: Any,
     grid: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Sequence[Any]]],
     *,
-    validation_data: tuple[Any, ...],
+    validation_data: tuple[Any, ...] | None = None,
+    cv: Any = None,
+    groups: Any = None,
     sample_weight: Any = None,
     offset: Any = None,
     scoring: Any = None,
@@ -94,8 +99,11 @@ def sweep(
         As for ``fit``.
     grid : dict or list of dicts
         Values to try, as for ``GridSearchCV``: ``{"solver__lr": [0.01, 0.1], "l2": [0, 1e-4]}``.
-    validation_data : tuple
+    validation_data : tuple, optional
         The rows to score on, as for ``fit``.
+    cv, groups : optional
+        In its place: folds, as for a linear model's `cv`. A score is then the mean over them, and
+        only the best model is fitted, on all the rows.
     scoring : str or callable, optional
         A scikit-learn scorer, for which higher is better. None is the model's ``score``.
     """
@@ -103,13 +111,49 @@ def sweep(
         raise TypeError(f"sweep takes a fastlin model, not {type(model).__name__}")
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise TypeError(f"scoring must be one scorer or its name, not {scoring!r}")
-    given, held = Given(X, y, sample_weight, offset), Given.from_validation_data(validation_data)
-    X_val, y_val, weights, offset_val = held
-    template, scorer = clone(model), check_scoring(model, scoring)
-    template.random_state = template._settings().draw_seed()
+    if (validation_data is None) == (cv is None) or (cv is None and groups is not None):
+        raise TypeError("sweep needs either validation_data, or cv with any groups")
+    template, given = clone(model), Given(X, y, sample_weight, offset)
+    template.random_state = seed = template._settings().draw_seed()
     params = list(ParameterGrid(grid))
-    models = [_with_settings(template, settings) for settings in params]
+    if cv is None:
+        return _sweep_once(
+            template, params, given, Given.from_validation_data(validation_data), scoring
+        )
 
+    targets = read_target(y, rows := X.shape[0] if hasattr(X, "shape") else len(X))
+    stratified = template._settings().task != "regression" and targets.ndim == 1
+    labels = np.unique(targets, return_inverse=True)[1] if stratified else None
+    scores = []
+    errors: list[DivergenceError | None] = [None] * len(params)
+    for pair in split(cv, X, y, groups, rows=rows, labels=labels, seed=seed):
+        if all(map(len, pair)):
+            fold = _sweep_once(
+                template, params, _rows_of(given, pair[0]), _rows_of(given, pair[1]), scoring
+            )
+            scores.append(fold.scores_)
+            errors = [old or new for old, new in zip(errors, fold.errors_, strict=True)]
+    models = [_with_settings(template, settings) for settings in params]
+    result = SweepResult(models, params, np.mean(scores, axis=0), errors)
+    result.best_estimator_.fit(X, y, sample_weight, offset=offset)
+    return result
+
+
+def _rows_of(given: Given, rows: Array) -> Given:
+    def take(values: Any) -> Any:
+        if values is None or np.isscalar(values):
+            return values
+        return _safe_indexing(values.tocsr() if hasattr(values, "tocsr") else values, rows)
+
+    return Given(*map(take, given))
+
+
+def _sweep_once(
+    template: Model, params: list[dict[str, Any]], given: Given, held: Given, scoring: Any
+) -> SweepResult:
+    X_val, y_val, weights, offset_val = held
+    models = [_with_settings(template, settings) for settings in params]
+    scorer = check_scoring(template, scoring)
     errors: list[DivergenceError | None] = [None] * len(models)
     for team in _teams(models, params):
         outcomes = _fit_team([models[at]._settings() for at in team], given, held)
@@ -117,7 +161,8 @@ def sweep(
             if isinstance(outcome, DivergenceError):
                 errors[at] = outcome
             else:
-                models[at]._fitted = outcome
+                l2, l1 = models[at]._settings().penalties(outcome.seen)
+                models[at]._fitted = outcome._replace(l1=l1, l2=l2)
 
     options = {} if weights is None else {"sample_weight": to_numpy(weights)}
     if offset_val is not None:

@@ -12,5 +12,6 @@ except ModuleNotFoundError as error:
 from ._curves import history, probability_curve
 from ._effects import effects
 from ._images import samples, weights
+from ._penalties import path
 
-__all__ = ["effects", "history", "probability_curve", "samples", "weights"]
+__all__ = ["effects", "history", "path", "probability_curve", "samples", "weights"]

@@ -37,7 +37,7 @@ def summarize(
     if not fitted.resumable:  # the penalty acts on scaled columns, and their scales may be gone
         raise ValueError("The model was saved with resumable=False, so it can give no summary")
     architecture, coding = fitted.predictor.architecture, fitted.coding
-    loss, (l2, l1) = architecture.criterion, settings.penalties(fitted.seen)
+    loss, (l2, l1) = architecture.criterion, settings.penalties_of(fitted)
     if loss.kinked or l1:
         cause = "an l1 penalty" if l1 else f"the {loss.name} loss"
         raise ValueError(f"summary needs a smooth objective, but {cause} has a kink")
