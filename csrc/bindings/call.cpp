@@ -9,7 +9,7 @@
 namespace fastlin::bindings {
 namespace {
 
-std::string to_string(Place place) {
+std::string name_of(Place place) {
   return place.is_host() ? "the CPU" : "cuda:" + std::to_string(place.device);
 }
 
@@ -38,8 +38,8 @@ const Array& Call::join(Array&& array) {
     if (array.place().device == other.place().device) {
       throw py::value_error(name + " and " + other.name() + " are on different CUDA streams");
     }
-    throw py::value_error(name + " is on " + to_string(array.place()) + ", but " + other.name() +
-                          " is on " + to_string(other.place()));
+    throw py::value_error(name + " is on " + name_of(array.place()) + ", but " + other.name() +
+                          " is on " + name_of(other.place()));
   }
   return arrays_.emplace_front(std::move(array));
 }

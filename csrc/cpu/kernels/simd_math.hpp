@@ -65,7 +65,7 @@ struct VectorMath {
     for (int k = kTerms - 1; k >= 0; --k) series = series * s2 + T(2) / T(2 * k + 1);
     const V result = e * kLn2High + (s * series + e * kLn2Low);
     const V special = x == T(0) ? broadcast(-kInfinity) : (x > T(0) ? x : broadcast(kNaN));
-    return (x > T(0)) & (x < kInfinity) ? result : special;
+    return ((x > T(0)) & (x < kInfinity)) ? result : special;
   }
 
   // For finite x > -1. The quotient restores what rounding 1 + x lost.
