@@ -84,10 +84,11 @@ Trainer::Trainer(Network& network, Dataset& data, TrainerSettings settings, Inde
       min(min(data.window(model_) / batch, steps_per_epoch_), ceil_div(kMostSums, model_.terms()));
   // However small, a step takes a GPU microseconds, and several nodes of a recorded graph.
   if (!device_.is_host()) steps_per_run_ = min<Index>(steps_per_run_, 1024);
-  if (settings_.ranks.size > 1 || batch > kMostRowsInOneSum) steps_per_run_ = 0;
+  if (settings_.ranks.size > 1 || settings_.basis || batch > kMostRowsInOneSum) steps_per_run_ = 0;
   if (steps_per_run_ == 0) {
     gradient_ = Buffer(device_, count, item);
     blocks_ = update_blocks(model_, optimizer_, gradient_.data(), Worker{});
+    if (settings_.basis) blocks_.front() = settings_.basis->block(state_arrays_);
     if (settings_.ranks.size > 1 && !device_.is_host()) host_gradient_.resize(gradient_.bytes());
   }
   steps_.resize(max<Index>(steps_per_run_, 1));
@@ -169,7 +170,7 @@ Pass Trainer::prepare(Index steps) {
           .optimizer = optimizer_};
 }
 
-// A step whose gradient comes in parts: from several windows of rows, or from several ranks.
+// A step that needs its whole gradient first: to add up windows of rows or ranks, or for a basis.
 void Trainer::step_in_parts(const Pass& pass, Selection batch, Index total_rows, Poll poll) {
   Pass evaluation = pass;
   evaluation.loss_scale /= double(total_rows);
@@ -183,7 +184,9 @@ void Trainer::step_in_parts(const Pass& pass, Selection batch, Index total_rows,
     settings_.ranks.sum(Matrix::packed(host, model_.real, model_.parameter_count()));
     if (staged) device_.upload(gradient_.data(), host, gradient_.bytes());
   }
+  if (settings_.basis) settings_.basis->pull_back(device_, gradient_.data());
   take_step(device_, optimizer_, blocks_, pass.steps);
+  if (settings_.basis) settings_.basis->write_weights(device_);
 }
 
 void Trainer::report(Range steps, double* losses) {

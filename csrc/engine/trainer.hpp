@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/ranks.hpp"
+#include "engine/basis.hpp"
 #include "engine/network.hpp"
 #include "engine/randomness.hpp"
 
@@ -29,6 +30,8 @@ struct TrainerSettings {
   // Over several ranks, each one's row count. Step s takes batch s of every shard that has one.
   std::vector<Index> shard_rows;
   Ranks ranks;
+
+  std::shared_ptr<const Basis> basis;  // of the first layer, with the solver's state for it
 };
 
 // The epoch loop. The network and the data must outlive it.

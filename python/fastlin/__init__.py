@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from fastlin.models import MLPClassifier as MLPClassifier
     from fastlin.models import MLPRegressor as MLPRegressor
     from fastlin.models import SoftmaxRegression as SoftmaxRegression
+    from fastlin.models import TabularClassifier as TabularClassifier
+    from fastlin.models import TabularRegressor as TabularRegressor
     from fastlin.models import load as load
     from fastlin.models import path as path
     from fastlin.models import sweep as sweep
@@ -32,6 +34,7 @@ _LAZY_MODULES = ("data", "models", "plot", "predictors", "solvers")
 _LAZY_NAMES = {
     **dict.fromkeys(("LinearRegression", "LogisticRegression", "SoftmaxRegression"), "models"),
     **dict.fromkeys(("MLPClassifier", "MLPRegressor", "load", "path", "sweep"), "models"),
+    **dict.fromkeys(("TabularClassifier", "TabularRegressor"), "models"),
     **dict.fromkeys(("SGD", "Adam", "LBFGS", "Exact"), "solvers"),
     "load_predictor": "predictors",
 }

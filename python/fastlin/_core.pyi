@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 def instruction_set() -> str: ...
 def multiplies_bf16() -> bool: ...
@@ -195,6 +195,23 @@ class Network:
         in X always shows as an output that is not finite.
         """
 
+class Basis:
+    """Keeps a network's first weights at `matrix` @ `coefficients`; a trainer steps on the latter.
+
+    The matrices are CSR, as for `Dataset`. It holds the solver's state for the coefficients.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        matrix: tuple[Any, ...],
+        transposed: tuple[Any, ...],
+        coefficients: ArrayLike,
+    ) -> None: ...
+
+def run_each(trainers: Sequence[Trainer], *, in_turn: bool) -> list[NDArray[np.float64]]:
+    """An epoch of each, on its own thread unless `in_turn`. Returns (steps, members) losses."""
+
 class Trainer:
     """Stochastic descent on a network's parameters, in place."""
 
@@ -221,6 +238,7 @@ class Trainer:
         step: int = 0,
         shard_rows: Sequence[int] = (),
         ranks: _Ranks | None = None,
+        basis: Basis | None = None,
     ) -> None:
         """`tuning` is each member's (lr, momentum, l2, l1).
 

@@ -113,6 +113,14 @@ def untuned_stochastic_solvers_learn():
         assert fit_together(model, X, y).score(X, y) > 0.95
 
 
+def ensembles_learn_from_every_shard():
+    model = fl.TabularClassifier(members=2, hidden_layer_sizes=32, random_state=comm.rank)
+    each = model.fit(X[mine], Y[mine], WEIGHTS[mine], comm=comm).predict_members(X)
+    for others in comm.allgather(each):
+        assert_array_equal(others, each)
+    assert model.score(X, Y) > fl.LogisticRegression().fit(X, Y, WEIGHTS).score(X, Y) - 0.05
+
+
 def ranks_may_differ_in_type_validation_and_callback():
     rows = X.astype(np.float32)
     model = quick(fl.MLPRegressor)
@@ -160,6 +168,7 @@ if __name__ == "__main__":
     paths_and_folds_match_one_process()
     sgd_takes_the_global_batches()
     untuned_stochastic_solvers_learn()
+    ensembles_learn_from_every_shard()
     ranks_may_differ_in_type_validation_and_callback()
     bad_input_on_one_rank_raises_on_all()
     print(f"rank {comm.rank} passed")

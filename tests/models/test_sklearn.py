@@ -15,9 +15,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastlin as fl
 from models.samples import MODELS, outputs, problem, quick
 
+TABULAR = fl.TabularClassifier, fl.TabularRegressor
+
 
 def expected_failures(model):
-    if not isinstance(model, (fl.MLPClassifier, fl.MLPRegressor)):
+    if not isinstance(model, (fl.MLPClassifier, fl.MLPRegressor, *TABULAR)):
         return {}
     reason = "repeating a row changes the batches, as for any stochastic solver"
     return {
@@ -25,7 +27,10 @@ def expected_failures(model):
     }
 
 
-@parametrize_with_checks([kind() for kind in MODELS], expected_failed_checks=expected_failures)
+@parametrize_with_checks(
+    [kind() for kind in MODELS] + [kind(members=2, hidden_layer_sizes=32) for kind in TABULAR],
+    expected_failed_checks=expected_failures,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -192,3 +192,12 @@ def test_real_tables(name, target, model):
     if "date" in X:
         X["date"] = pd.to_datetime(X["date"])
     check(model.fit(X[:500], y[:500]), X[500:])
+
+
+@pytest.mark.parametrize("kind", [fl.TabularClassifier, fl.TabularRegressor])
+def test_ensembles(kind):
+    X, y = people()
+    model = kind(members=2, hidden_layer_sizes=8, solver=fl.Adam(epochs=3), random_state=0)
+    classifies = kind is fl.TabularClassifier
+    *_, answer = run(model.fit(X, y > 0 if classifies else y), X).values()
+    assert_allclose(answer, (model.predict_proba if classifies else model.predict)(X), atol=1e-5)

@@ -9,7 +9,7 @@
 namespace fastlin::cpu::FASTLIN_ISA {
 namespace {
 
-constexpr int kStripVectors = 4;
+constexpr int kStripVectors = 8;  // enough sums to hide the latency of two FMA units
 
 // Calls body.template operator()<Vectors>(first column, lanes in use in the last vector) on strips
 // of `width` columns.

@@ -19,6 +19,7 @@ from .schedule import Member
 from .separation import warn_if_separated
 from .settings import Settings
 from .stream import update_least_squares
+from .tabular.ensemble import fit_ensemble
 
 __all__ = ["Given", "Problem", "Settings", "cross_validate", "fit", "prepare"]
 
@@ -41,6 +42,8 @@ def fit(problem: Problem, callback: Callback | None = None, trials: Trials | Non
 
 
 def _minimize(problem: Problem, l2: float, l1: float, callback: Callback | None) -> Fitted:
+    if problem.settings.members:
+        return fit_ensemble(problem, callback)
     solver = problem.solver
     if isinstance(solver, Stochastic):
         [outcome] = descend(problem, [Member(solver, l2, l1)], callback)

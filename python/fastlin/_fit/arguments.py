@@ -122,10 +122,12 @@ def read_arguments(
     coding = agree_on_coding([shard.coding for shard in filled if shard.coding])
     sparse, float64 = any(s.sparse for s in shards), any(s.float64 for s in filled)
     with ranks:
-        features, encoding = X.encode([shard.survey for shard in filled], own.survey)
+        features, encoding = X.encode(
+            [shard.survey for shard in filled], own.survey, sum(shard.rows for shard in filled)
+        )
     row_shape = (encoding.terms,) if encoding else filled[0].row_shape
     if encoding and encoding.rules:
-        sparse, float64 = encoding.sparse, encoding.float64
+        sparse, float64 = encoding.sparse, encoding.float64_terms
     schema = Schema(row_shape, filled[0].names, coding, sparse, has_offsets, encoding)
     architecture = settings.architecture(math.prod(schema.row_shape), coding, float64)
 

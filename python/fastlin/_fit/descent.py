@@ -60,7 +60,7 @@ def descend(
         epoch = _diverged_in(fitted, loss, step_losses[0, 0, at], untrained, strict=may_retry)
         if epoch is None and not stopped:
             warn_if_unconverged(problem, members[at], fitted.predictor.parameters, run.done)
-        outcomes.append(_divergence(problem, run.schedule.rates[at], epoch) if epoch else fitted)
+        outcomes.append(divergence(problem, run.schedule.rates[at], epoch) if epoch else fitted)
 
     failed = [at for at, outcome in enumerate(outcomes) if isinstance(outcome, DivergenceError)]
     if failed:
@@ -134,7 +134,7 @@ def _untrained_loss(problem: Problem) -> float:
     return max(problem.mean_loss(problem.ranks.sum(each), problem.weight) for each in sums)
 
 
-def _divergence(problem: Problem, rate: float, epoch: int) -> DivergenceError:
+def divergence(problem: Problem, rate: float, epoch: int) -> DivergenceError:
     epoch += problem.continued.iterations if problem.continued else 0
     advice = f"Lower lr (it was {rate:.3g})"
     if not is_auto(getattr(problem.solver, "lr", None)):

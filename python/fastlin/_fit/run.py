@@ -1,6 +1,6 @@
 """One run of SGD or Adam, for one model or for several linear ones side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,17 +11,26 @@ from .._inputs.arrays import Array, Floats
 from ..solvers import SGD, Adam
 from . import auto
 from .problem import Problem
-from .schedule import Batches, Member, plan_schedule
+from .schedule import Batches, Member, Schedule, plan_schedule
 
 _DISK_RUN_BYTES = 1 << 16  # a disk serves random runs of this length at about its full speed
 _DISK_RUN_ROWS = 1 << 10  # bounds the memory for shuffling very short rows
 
 
 class Run:
-    """An automatic rate is divided by `caution`, and `epochs` replaces an automatic count."""
+    """An automatic rate is divided by `caution`, and `epochs` replaces an automatic count.
+
+    `start` draws the first weights in place of the problem, and returns their basis.
+    """
 
     def __init__(
-        self, problem: Problem, members: Sequence[Member], caution: int, epochs: int | None = None
+        self,
+        problem: Problem,
+        members: Sequence[Member],
+        caution: int,
+        epochs: int | None = None,
+        *,
+        start: Callable[[_core.Network], _core.Basis] | None = None,
     ) -> None:
         self._problem, self._members, solver = problem, members, members[0].solver
         self._method: Literal["sgd", "adam"] = "sgd" if isinstance(solver, SGD) else "adam"
@@ -35,8 +44,9 @@ class Run:
         self.epochs, self.done = 1 if problem.incremental else epochs, 0
 
         self.network = problem.network(len(members))
-        if (start := problem.starting_point()) is not None:
-            self.network.write(self._side_by_side(start))
+        self._basis = start(self.network) if start else None
+        if not start and (first := problem.starting_point()) is not None:
+            self.network.write(self._side_by_side(first))
         progress = self._resumed()
         self._earlier_rows = progress.earlier_rows
         self.schedule = plan_schedule(problem, members, self.batches, epochs, progress, tuner)
@@ -51,12 +61,29 @@ class Run:
         self.done += epochs
         return self._problem.ranks.sum(self._trainer.run(epochs))
 
+    @staticmethod
+    def train_each(runs: Sequence["Run"], *, in_turn: bool) -> list[Floats]:
+        """An epoch of each run, on its own thread unless `in_turn`: (steps, members) losses."""
+        losses = _core.run_each([run._trainer for run in runs], in_turn=in_turn)
+        for run in runs:
+            run.done += 1
+        return [runs[0]._problem.ranks.sum(each) for each in losses]
+
     def finish_within(self, epochs: int) -> None:
         """Bring the end of a decaying schedule forward."""
         if self.done + epochs < self.epochs:
             self.epochs, step = self.done + epochs, self._trainer.step
-            self.schedule = self.schedule.ending_at(step + epochs * self.batches.steps, step)
-            self._trainer = self._make_trainer(self._progress(self._trainer.read_state()))
+            self._reschedule(self.schedule.ending_at(step + epochs * self.batches.steps, step))
+
+    def restart(self, epochs: int, rate: float) -> None:
+        """Go on for that many more epochs, in which a single member's `rate` falls to zero."""
+        self.epochs, step = self.done + epochs, self._trainer.step
+        end = step + epochs * self.batches.steps
+        self._reschedule(Schedule([rate / (1 - step / end)], "linear", end))
+
+    def _reschedule(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self._trainer = self._make_trainer(self._progress(self._trainer.read_state()))
 
     def snapshots(self, histories: Sequence[History], *, copy: bool) -> list[Fitted]:
         """Each member as it now is. Without `copy`, the run must not go on."""
@@ -117,6 +144,7 @@ class Run:
             seed=problem.seed,
             epoch=progress.epoch,
             step=progress.step,
+            basis=self._basis,
             **options,
         )
         if progress.state.size and len(progress.state) == trainer.state_arrays:

@@ -18,6 +18,7 @@ from .._settings import reject
 from ..solvers import Solver
 
 _DEVICE = re.compile(r"cpu|cuda(?::(\d{1,4}))?")
+_MOST_BINS, _MOST_KNOTS = 64, 8192  # for bins="auto": of one column, and of all
 _BYTES_PER_PARAMETER = 32  # with its gradient, the solver's state and the first values
 
 # How y is read. Under "softmax" each class has an output even if there are two, and a matrix is
@@ -39,7 +40,7 @@ class Settings(NamedTuple):
     random_state: int | np.random.RandomState | np.random.Generator | None
     warm_start: bool
     verbose: bool | None
-    bins: int | None = None
+    bins: int | Literal["auto"] | None = None
 
     task: Task = "regression"
     loss: Loss | None = None  # None is the cross-entropy that suits y
@@ -49,6 +50,7 @@ class Settings(NamedTuple):
     hidden: tuple[int, ...] | None = None  # None for a linear model; an MLP may have none too
     activation: Activation = "relu"
     dropout: float = 0.0
+    members: int = 0  # of an ensemble for tables; 0 for a single model
 
     cv: Any = None
 
@@ -61,6 +63,16 @@ class Settings(NamedTuple):
     def searched(self) -> Literal["l1", "l2"] | None:
         """The penalty that cross-validation is to choose."""
         return "l1" if self.l1 == "cv" else "l2" if self.l2 == "cv" else None
+
+    @property
+    def binned(self) -> bool:
+        """Whether numbers get knots. An ensemble scales them by knots, with or without bins."""
+        return bool(self.bins or self.members)
+
+    def bins_for(self, rows: int, columns: int) -> int | None:
+        if isinstance(self.bins, int) or not self.binned:
+            return self.bins if isinstance(self.bins, int) else None
+        return max(2, min(max(8, round(math.sqrt(rows) / 4)), _MOST_BINS, _MOST_KNOTS // columns))
 
     def shared_by_ranks(self) -> str:
         return repr(self._replace(device=None, random_state=None, verbose=None, cv=None))
@@ -95,6 +107,8 @@ class Settings(NamedTuple):
         if self.l1 or (self.task == "regression" and self.hidden is None):
             return 0.0, float(self.l1)
         rows = seen.effective_rows
+        if self.members:  # an l1 keeps a curve straight, and a column out, until the rows object
+            return 0.0, min(3e-4, 0.3 / rows)
         return 1 / rows if self.hidden is None else min(1e-3, 3 / rows), 0.0
 
     def penalties_of(self, fitted: Fitted) -> tuple[float, float]:
@@ -116,7 +130,7 @@ class Settings(NamedTuple):
             tf32=self.precision == "tf32",
             bf16=self.precision == "bf16",
         )
-        if architecture.size * _BYTES_PER_PARAMETER > MEMORY:
+        if architecture.size * _BYTES_PER_PARAMETER * max(self.members, 1) > MEMORY:
             raise ValueError(
                 f"Layers of widths {architecture.widths} have {architecture.size:,} parameters, "
                 f"too many to train in this machine's {math.ceil(MEMORY / 2**30)} GiB of memory"

@@ -1,6 +1,7 @@
 """The X of a fit. A frame, or any X with `bins`, goes through an encoding learnt from it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class TrainingX:
             expected.check_labels(X)
         self._rows: Table | Features
         whole: Features | None
-        if self._earlier or (not continued and (tabular or settings.bins)):
+        if self._earlier or (not continued and (tabular or settings.binned)):
             self._rows = read_table(X, self._earlier, fitting=True)
             whole = self._rows.whole
         else:
@@ -47,16 +48,21 @@ class TrainingX:
     def survey(self, weights: Floats | None, *, shared: bool) -> Survey | None:
         if isinstance(self._rows, Features) or not self.shape[0]:
             return None
-        return survey(self._rows, weights, self._earlier, self._settings.bins, shared)
+        return survey(
+            self._rows, weights, self._earlier, self._settings.bins_for(*self._rows.shape), shared
+        )
 
     def encode(
-        self, surveys: Sequence[Survey | None], own: Survey | None
+        self, surveys: Sequence[Survey | None], own: Survey | None, rows: int
     ) -> tuple[Features, Encoding | None]:
-        """The rows to fit on, given the surveys of all ranks that have rows."""
+        """The rows to fit on, given the surveys of all ranks that have some of the `rows`."""
         table, settings = self._rows, self._settings
         if isinstance(table, Features):
             return table, None
-        encoding = agree([each for each in surveys if each], self._earlier, settings.bins, table)
+        bins = settings.bins_for(rows, table.shape[1])
+        encoding = agree([each for each in surveys if each], self._earlier, bins, table)
+        if settings.members:
+            encoding = replace(encoding, narrow=True)
         if encoding.terms != encoding.columns and isinstance(settings.standardize, (tuple, list)):
             raise ValueError(
                 "standardize=(mean, std) describes columns of plain numbers, but levels, gaps or "
@@ -64,7 +70,7 @@ class TrainingX:
             )
         if own is None:  # no rows, so its columns' types may be any
             return Features(
-                np.empty((0, encoding.terms)), (0, encoding.terms), encoding.float64
+                np.empty((0, encoding.terms)), (0, encoding.terms), encoding.float64_terms
             ), encoding
         return encode(table, encoding, surveyed=True, finite=own.finite), encoding
 

@@ -17,6 +17,7 @@ from .._inputs.statistics import ColumnStatistics
 from .._inputs.table.encoding import Category, Encoding, Number
 from .._inputs.targets import Coding, Form, plain_labels
 from .container import read_container, write_container
+from .ensemble import Ensemble
 from .predictor import Architecture, Predictor, Scaling
 from .state import Fitted, History, Progress, Seen, Trials
 from .values import Codec, Configured
@@ -102,7 +103,9 @@ def _read_fitted(description: dict[str, Any], codec: Codec) -> Fitted:
             scalings[name] = Scaling(tensor(f"{name}.shift", width), tensor(f"{name}.scale", width))
         if f"{name}.statistics" in tensors:
             statistics[name] = ColumnStatistics(tensor(f"{name}.statistics", 7, width))
-    parameters = tensor("parameters", architecture.size)
+    members = tensors["parameters"].shape[:-1][:1]
+    parameters = tensor("parameters", *members, architecture.size)
+    kind = Ensemble if members else Predictor
     curves = {
         name.removeprefix("history."): curve
         for name, curve in tensors.items()
@@ -115,7 +118,7 @@ def _read_fitted(description: dict[str, Any], codec: Codec) -> Fitted:
     if encoding and not (encoding.terms == widths[0] and encoding.is_sound):
         raise ValueError("its encoding does not fit its layers")
     return Fitted(
-        predictor=Predictor(architecture, parameters, features, targets, row_shape),
+        predictor=kind(architecture, parameters, features, targets, row_shape),
         coding=coding,
         seen=Seen(**seen, **statistics),
         history=History((curves,)),

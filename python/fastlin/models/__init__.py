@@ -9,6 +9,7 @@ from ._mlp import MLPClassifier, MLPRegressor
 from ._path import PathResult, path
 from ._saving import load
 from ._sweep import SweepResult, sweep
+from ._tabular import TabularClassifier, TabularRegressor
 
 __all__ = [
     "LinearRegression",
@@ -19,6 +20,8 @@ __all__ = [
     "SoftmaxRegression",
     "Summary",
     "SweepResult",
+    "TabularClassifier",
+    "TabularRegressor",
     "load",
     "path",
     "sweep",

@@ -1,4 +1,4 @@
-"""What all five models share: the settings, fitting, and the fitted attributes."""
+"""What all models share: the settings, fitting, and the fitted attributes."""
 
 from __future__ import annotations
 
@@ -68,6 +68,8 @@ SETTINGS_DOC = """solver : SGD, Adam, LBFGS or Exact, optional
 
 
 def _can_stream(model: Model) -> bool:
+    if not model._streams:
+        raise AttributeError(f"{type(model).__name__} needs all its rows at once")
     if isinstance(model.solver, (LBFGS, Exact)):
         raise AttributeError("partial_fit needs solver=None, fl.SGD() or fl.Adam()")
     if any(isinstance(penalty, str) and penalty == "cv" for penalty in (model.l1, model.l2)):
@@ -93,7 +95,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
     l2: float | Literal["auto", "cv"] = "auto"
     l1: float | Literal["cv"] = 0.0
     standardize: bool | tuple[Any, Any] = True
-    bins: int | None = None
+    bins: int | Literal["auto"] | None = None
     fit_intercept: bool = True
     device: str | None = None
     precision: Literal["full", "tf32", "bf16"] = "full"
@@ -102,6 +104,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
     verbose: bool | None = None
 
     _solvers: ClassVar[tuple[type[Solver], ...]] = (SGD, Adam, LBFGS)
+    _streams: ClassVar[bool] = True
     _fitted = cast(Fitted | None, None)  # not annotated, or it would be a setting
 
     def fit(
@@ -334,7 +337,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
         ):
             reject("standardize", self.standardize, "True, False or a pair (mean, std)")
         if self.bins is not None:
-            check_count("bins", self.bins)
+            check_count("bins", self.bins, auto=True)
         check_flag("fit_intercept", self.fit_intercept)
         check_flag("warm_start", self.warm_start)
         check_choice("precision", self.precision, ("full", "tf32", "bf16"))
@@ -359,5 +362,5 @@ class Model(BaseEstimator):  # type: ignore[misc]
             seed,
             bool(self.warm_start),
             self.verbose,
-            None if self.bins is None else int(self.bins),
+            self.bins if self.bins is None or isinstance(self.bins, str) else int(self.bins),
         )

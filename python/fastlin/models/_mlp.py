@@ -16,27 +16,17 @@ from ._base import SETTINGS_DOC, Model
 from ._classifier import CLASS_WEIGHT_DOC, MULTILABEL_DOC, Classifier
 from ._regressor import REGRESSION_DOC, Regressor
 
-_LAYERS_DOC = """hidden_layer_sizes : sequence of int
+LAYERS_DOC = """hidden_layer_sizes : sequence of int
     activation : {"relu", "tanh", "sigmoid"}
     dropout : float
         The chance that a hidden unit is left out for a row, during training."""
 
 
 @keyword_settings
-class MLP(Model):
+class Layered(Model):
     hidden_layer_sizes: Sequence[int] | int = (100,)
     activation: Activation = "relu"
     dropout: float = 0.0
-
-    @property
-    def coefs_(self) -> list[Floats]:
-        """Each layer's (inputs, outputs) weights, from raw features to raw outputs."""
-        return [weights for weights, _ in self._predictor().raw_layers]
-
-    @property
-    def intercepts_(self) -> list[Floats]:
-        """Each layer's intercepts."""
-        return [intercepts for _, intercepts in self._predictor().raw_layers]
 
     def _settings(self) -> Settings:
         widths = np.atleast_1d(np.asarray(self.hidden_layer_sizes, dtype=object))
@@ -53,22 +43,7 @@ class MLP(Model):
 
 
 @keyword_settings
-class MLPClassifier(MLP, Classifier):
-    __doc__ = f"""A multilayer perceptron that classifies. It reads y as `LogisticRegression` does.
-
-    The default solver is `Adam`.
-
-    Parameters
-    ----------
-    {_LAYERS_DOC}
-    loss : {{"cross_entropy", "squared_error"}}
-        Squared error fits one linear output for each class to one-hot targets, and gives no
-        probabilities.
-    {SETTINGS_DOC}
-    {CLASS_WEIGHT_DOC}
-    {MULTILABEL_DOC}
-    """
-
+class LayeredClassifier(Layered, Classifier):
     loss: Literal["cross_entropy", "squared_error"] = "cross_entropy"
     multilabel: bool = False
 
@@ -76,6 +51,36 @@ class MLPClassifier(MLP, Classifier):
         check_choice("loss", self.loss, ("cross_entropy", "squared_error"))
         loss = None if self.loss == "cross_entropy" else loss_named(self.loss)
         return super()._settings()._replace(loss=loss)
+
+
+class MLP(Layered):
+    @property
+    def coefs_(self) -> list[Floats]:
+        """Each layer's (inputs, outputs) weights, from raw features to raw outputs."""
+        return [weights for weights, _ in self._predictor().raw_layers]
+
+    @property
+    def intercepts_(self) -> list[Floats]:
+        """Each layer's intercepts."""
+        return [intercepts for _, intercepts in self._predictor().raw_layers]
+
+
+@keyword_settings
+class MLPClassifier(MLP, LayeredClassifier):
+    __doc__ = f"""A multilayer perceptron that classifies. It reads y as `LogisticRegression` does.
+
+    The default solver is `Adam`.
+
+    Parameters
+    ----------
+    {LAYERS_DOC}
+    loss : {{"cross_entropy", "squared_error"}}
+        Squared error fits one linear output for each class to one-hot targets, and gives no
+        probabilities.
+    {SETTINGS_DOC}
+    {CLASS_WEIGHT_DOC}
+    {MULTILABEL_DOC}
+    """
 
 
 @keyword_settings
@@ -86,7 +91,7 @@ class MLPRegressor(MLP, Regressor):
 
     Parameters
     ----------
-    {_LAYERS_DOC}
+    {LAYERS_DOC}
     {REGRESSION_DOC}
     {SETTINGS_DOC}
     """

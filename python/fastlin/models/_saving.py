@@ -8,8 +8,17 @@ from .._fitted.values import Configured
 from ..solvers import LBFGS, SGD, Adam, Exact
 from ._linear import LinearRegression, LogisticRegression, SoftmaxRegression
 from ._mlp import MLPClassifier, MLPRegressor
+from ._tabular import TabularClassifier, TabularRegressor
 
-_MODELS = (LinearRegression, LogisticRegression, SoftmaxRegression, MLPClassifier, MLPRegressor)
+_MODELS = (
+    LinearRegression,
+    LogisticRegression,
+    SoftmaxRegression,
+    MLPClassifier,
+    MLPRegressor,
+    TabularClassifier,
+    TabularRegressor,
+)
 _CLASSES = {kind.__name__: kind for kind in (*_MODELS, SGD, Adam, LBFGS, Exact)}
 
 

@@ -33,7 +33,7 @@ def encode(
             return whole
     elif whole and not (surveyed or is_frame(table.source)):
         whole.check_finite(table.name)
-    float64 = encoding.float64 if encoding.rules else table.float64
+    float64 = encoding.float64_terms if encoding.rules else table.float64
     table = table.by_columns()
 
     # If any level is new, each category gets a further term for those: see `Features.blends`.

@@ -69,6 +69,11 @@ class Encoding:
     means: Floats  # of each column's numbers; 0 for a category
     weights: Floats  # of the rows behind each mean
     float64: bool
+    narrow: bool = False  # whether the terms are float32 even so; binned ones lie between 0 and 1
+
+    @property
+    def float64_terms(self) -> bool:
+        return self.float64 and not self.narrow
 
     @property
     def columns(self) -> int:
@@ -132,7 +137,7 @@ class Encoding:
     @cached_property
     def sparse(self) -> bool:
         """Whether the rows take less memory that way. A column has one entry, or two with bins."""
-        layout, size = self.layout[0], 8 if self.float64 else 4
+        layout, size = self.layout[0], 8 if self.float64_terms else 4
         entries = self.columns + int(np.count_nonzero(layout[:, 3] - layout[:, 2] > 2))
         return entries * (size + 4) < self.terms * size
 

@@ -37,13 +37,23 @@ def _quantile_places(weights: Floats | None, count: int, intervals: int) -> Arra
     return np.append(places[:-1], count - 1)
 
 
+def _capped(masses: Floats, bins: int) -> Floats:
+    """No value counts for more than one interval, or a common one would leave the rest with few."""
+    largest = np.sort(np.partition(masses, -bins)[-bins:])[::-1]
+    rest = masses.sum() - np.append(0, largest[:-1].cumsum())
+    return np.asarray(np.minimum(masses, (rest / np.arange(bins, 0, -1)).min()))
+
+
 def choose_knots(parts: list[Ordered], bins: int, earlier: Floats | None) -> Floats:
-    """Weighted quantiles of all the `parts`, which are values that occur; ties leave fewer."""
+    """Weighted quantiles of all the `parts`, which are values that occur, or all of a few."""
     values, weights = parts[0]
     if len(parts) > 1:
         weights = np.concatenate([np.ones(len(v)) if w is None else w for v, w in parts])
         values, weights = in_order(np.concatenate([v for v, _ in parts]), weights, False)
-    places = _quantile_places(weights, len(values), min(bins, 2**20))
+    places = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+    if len(places) > bins + 1:
+        masses = np.add.reduceat(np.ones(len(values)) if weights is None else weights, places)
+        places = places[_quantile_places(_capped(masses, bins), len(places), bins)]
     knots: Floats = np.unique(values[places].astype(np.float64))
     if earlier is None:
         return knots
