@@ -90,17 +90,6 @@ __device__ __forceinline__ std::uint16_t to_bfloat16(float value) {
   return __bfloat16_as_ushort(__floats2bfloat162_rn(value, 0).x);
 }
 
-// The nearest TF32 value. Needs Card::tf32.
-__device__ __forceinline__ float round_to_tf32(float value) {
-#if __CUDA_ARCH__ >= 800
-  std::uint32_t bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return __uint_as_float(bits);
-#else
-  return value;
-#endif
-}
-
 // c += a · b by a whole warp, for a of 16 × 8 and b of 8 × 8. Needs Card::tf32. It ignores the
 // inputs' low 13 bits and rounds sums towards zero. Lane 4g + t holds
 //   a[g][t], a[g + 8][t], a[g][t + 4], a[g + 8][t + 4];   b[t][g], b[t + 4][g];

@@ -1,7 +1,9 @@
 // Shapes and values that reach the GPU kernels' rarer paths.
+#include <bit>
 #include <cmath>
 
 #include "cpu/host.hpp"
+#include "cuda/runtime.hpp"
 #include "gpu_tests.hpp"
 #include "reference.hpp"
 
@@ -76,7 +78,9 @@ void marks_labels_out_of_range(Device& device) {
 // Positive terms, where rounding towards zero would add up.
 void multiplies_large_tiles(Device& device) {
   const bool deep = below(3) == 0, tf32 = coin();
-  const Index m = deep ? 5 : 129 + below(130), n = deep ? 7 : 129 + below(20);
+  // The largest tile is for products that have one for every third processor.
+  const Index tall = 128 * ceil_div(cuda::Card::get(ordinal).processors, 6);
+  const Index m = deep ? 5 : tall + 1 + below(130), n = deep ? 7 : 129 + below(20);
   const Index k = deep ? 6000 : 1 + below(70);
   const Array a = Array(DType::float32, m, k, any_layout()).randomize(0.5, 1);
   const Array b = Array(DType::float32, k, n, any_layout()).randomize(0.5, 1);
@@ -93,12 +97,18 @@ void multiplies_infinities(Device& device) {
   const Array a = constant(DType::float32, awkward(70), awkward(200), 1);
   const Array b = constant(DType::float32, a.cols, awkward(70), 1), c(a.dtype, a.rows, b.cols);
   const Index row = below(a.rows);
-  const float huge = pick({INFINITY, -INFINITY, std::numeric_limits<float>::max()});
+  const bool tf32 = coin();
+  const float huge =
+      pick({INFINITY, -INFINITY, tf32 ? INFINITY : std::numeric_limits<float>::max()});
   a.set(row, below(a.cols), huge);
-  device.matmul({a, b, c});
+  // The NaN that a GPU makes has every bit but the sign set, and rounding must not carry out of it.
+  const Index nan_row = below(2 * a.rows);
+  if (nan_row < a.rows) *a.at<float>(nan_row, below(a.cols)) = std::bit_cast<float>(0x7fffffff);
+  device.matmul({.a = a, .b = b, .c = c, .precision = tf32 ? Precision::tf32 : Precision::full});
   device.wait();
   for (Index i = 0; i < c.size(); ++i) {
-    expect(c(0, i) == (i / c.cols == row ? huge : a.cols),
+    expect(i / c.cols == nan_row ? std::isnan(c(0, i))
+                                 : c(0, i) == (i / c.cols == row ? huge : a.cols),
            "the sums are those of plain arithmetic");
   }
 }

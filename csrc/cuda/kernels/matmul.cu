@@ -12,7 +12,6 @@ template <class T>
 struct Product {
   Matrix a, b;
   bool transposed;
-  Engine engine;
   Index tiles_across, tiles;
   // With too few tiles to fill the card, k is cut into parts, whose products wait in `partials`.
   Index parts;
@@ -80,23 +79,27 @@ __device__ __forceinline__ bool all_finite(const Sums<T, Shape>& sums) {
   return zero == 0;
 }
 
-template <class Shape>
-constexpr int kBlocksPerProcessor = Shape::kThreads < 256 ? 3 : 1;
+// As many as the engine's registers allow.
+template <class Shape, Engine kEngine>
+constexpr int kBlocksPerProcessor = Shape::kThreads < 256 ? 3 : 1 + (kEngine == Engine::tf32);
 
 // In float64 that many blocks would not have the registers.
-template <class T, class Shape>
-__global__ void __launch_bounds__(Shape::kThreads, sizeof(T) == 4 ? kBlocksPerProcessor<Shape> : 1)
+template <class T, class Shape, Engine kEngine>
+__global__ void __launch_bounds__(Shape::kThreads,
+                                  sizeof(T) == 4 ? kBlocksPerProcessor<Shape, kEngine> : 1)
     matmul_kernel(const __grid_constant__ Matmul op, const __grid_constant__ Product<T> product) {
   const Index tile = blockIdx.x % product.tiles, part = blockIdx.x / product.tiles;
   const Index first_row = tile / product.tiles_across * Shape::kRows;
   const Index first_col = tile % product.tiles_across * Shape::kCols;
   const Range depth = share(product.a.cols, part, product.parts, kStep);
 
-  // Splitting an infinity gives NaN, so a tile that meets either is done again the plain way.
   Sums<T, Shape> sums;
-  for (Engine engine = product.engine;; engine = Engine::fma) {
-    multiply_tile<T, Shape>(engine, product.a, product.b, first_row, first_col, depth, sums);
-    if (engine != Engine::split_tf32 || __syncthreads_and(all_finite<T, Shape>(sums))) break;
+  multiply_tile<T, Shape, kEngine>(product.a, product.b, first_row, first_col, depth, sums);
+  if constexpr (kEngine == Engine::split_tf32) {
+    // Splitting an infinity gives NaN, so a tile that meets either is done again the plain way.
+    if (!__syncthreads_and(all_finite<T, Shape>(sums))) {
+      multiply_tile<T, Shape, Engine::fma>(product.a, product.b, first_row, first_col, depth, sums);
+    }
   }
 
   // Each warp passes 16 rows at a time through shared memory. Then neighbouring lanes store
@@ -113,7 +116,7 @@ __global__ void __launch_bounds__(Shape::kThreads, sizeof(T) == 4 ? kBlocksPerPr
       if (i != down) continue;
 #pragma unroll
       for (int j = 0; j < 4 * Shape::kAcross; ++j) {
-        const int row = lane / 4 + j % 4 / 2 * 8, col = j / 4 * 8 + lane % 4 * 2 + j % 2;
+        const int row = lane / 4 * 2 + j % 4 / 2, col = j / 4 * 8 + lane % 4 * 2 + j % 2;
         slab[row * kPitch + col] = sums[i][j / 4][j % 4];
       }
     }
@@ -158,18 +161,18 @@ Index tile_count(const Matrix& a, const Matrix& b) {
   return ceil_div(a.rows, Shape::kRows) * ceil_div(b.rows, Shape::kCols);
 }
 
-template <class T, class Shape>
+template <class T, class Shape, Engine kEngine>
 void multiply(const Stream& stream, const Matmul& op, Product<T> product) {
   // A part is at least four steps long, to pay for its trip through memory.
   constexpr Index kLeastDepth = 4 * kStep;
   product.tiles_across = ceil_div(product.b.rows, Shape::kCols);
   product.tiles = tile_count<Shape>(product.a, product.b);
-  const Index room = kBlocksPerProcessor<Shape> * stream.card.processors / product.tiles;
+  const Index room = kBlocksPerProcessor<Shape, kEngine> * stream.card.processors / product.tiles;
   product.parts = max<Index>(min(room, product.a.cols / kLeastDepth), 1);
 
   const Scratch<T> partials(stream, product.parts > 1 ? product.parts * op.c.size() : 0);
   product.partials = partials.data();
-  launch(stream, matmul_kernel<T, Shape>,
+  launch(stream, matmul_kernel<T, Shape, kEngine>,
          {product.tiles * product.parts, Shape::kThreads, 2 * Shape::kQuads * kQuad * sizeof(T)},
          op, product);
   if (!product.partials) return;
@@ -177,30 +180,32 @@ void multiply(const Stream& stream, const Matmul& op, Product<T> product) {
   launch(stream, join_parts_kernel<T>, cells.grid(stream.card), op, product, cells);
 }
 
-Engine engine_for(const Card& card, const Matmul& op) {
-  if (op.c.dtype != DType::float32) return Engine::fma;
-  if (op.precision != Precision::full && card.tf32) return Engine::tf32;
-  return card.split_tf32 ? Engine::split_tf32 : Engine::fma;
+template <class T, Engine kEngine>
+void multiply_with(const Stream& stream, const Matmul& op) {
+  const bool transposed = op.c.rows < op.c.cols && op.c.rows <= 2 * Skinny::kCols;
+  const Matrix a = transposed ? op.b.transposed() : op.a;
+  const Matrix b = transposed ? op.a : op.b.transposed();
+  const Product<T> product{a, b, transposed};
+  if (b.rows <= 2 * Skinny::kCols) return multiply<T, Skinny, kEngine>(stream, op, product);
+  if constexpr (std::is_same_v<T, float>) {  // float64 sums would not fit in the registers
+    const bool fills_card = 3 * tile_count<Large>(a, b) >= stream.card.processors;
+    if (fills_card && min(a.rows, b.rows) > Medium::kRows) {
+      return multiply<T, Large, kEngine>(stream, op, product);
+    }
+  }
+  multiply<T, Medium, kEngine>(stream, op, product);
 }
 
 }  // namespace
 
 void matmul(const Stream& stream, const Matmul& op) {
   if (op.c.size() == 0) return;
-  const bool transposed = op.c.rows < op.c.cols && op.c.rows <= 2 * Skinny::kCols;
-  const Matrix a = transposed ? op.b.transposed() : op.a;
-  const Matrix b = transposed ? op.a : op.b.transposed();
-  with_float(op.c.dtype, [&]<class T>() {
-    const Product<T> product{a, b, transposed, engine_for(stream.card, op)};
-    if (b.rows <= 2 * Skinny::kCols) return multiply<T, Skinny>(stream, op, product);
-    if constexpr (std::is_same_v<T, float>) {  // float64 sums would not fit in the registers
-      const bool fills_card = 3 * tile_count<Large>(a, b) >= stream.card.processors;
-      if (fills_card && min(a.rows, b.rows) > Medium::kRows) {
-        return multiply<T, Large>(stream, op, product);
-      }
-    }
-    multiply<T, Medium>(stream, op, product);
-  });
+  if (op.c.dtype == DType::float64) return multiply_with<double, Engine::fma>(stream, op);
+  if (op.precision != Precision::full && stream.card.tf32) {
+    return multiply_with<float, Engine::tf32>(stream, op);
+  }
+  if (stream.card.split_tf32) return multiply_with<float, Engine::split_tf32>(stream, op);
+  multiply_with<float, Engine::fma>(stream, op);
 }
 
 }  // namespace fastlin::cuda

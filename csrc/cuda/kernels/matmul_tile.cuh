@@ -1,21 +1,15 @@
-// One block's tile of a matrix product.
-//
-// Both operands are "lines" along k: the rows of a and the columns of b. Each step brings 16 values
-// of every line through registers into shared memory, while the step before is multiplied. There
-// they have one layout whatever their strides were, so one inner loop serves every transposition.
+// One block's tile of a matrix product. Each step along k is multiplied while the next is read.
 #pragma once
 
-#include "cuda/kernels/values.cuh"
+#include "cuda/kernels/matmul_mover.cuh"
 
 namespace fastlin::cuda {
 
 enum class Engine : std::uint8_t { fma, split_tf32, tf32 };
 
-inline constexpr int kStep = 16;
-inline constexpr int kQuadsPerStep = kStep / kQuad;
-
 // A block's tile of Rows × Cols, cut into a piece of WarpRows × WarpCols for each warp. A piece is
-// made of 16 × 8 fragments, whose sums lie in the lanes as mma_tf32 has them, for every engine.
+// made of 16 × 8 fragments. For every engine, lane 4g + t holds a fragment's sums for rows 2g and
+// 2g + 1, and columns 2t and 2t + 1: mma_tf32's rows g and g + 8 are a pair of neighbouring lines.
 template <int Rows, int Cols, int WarpRows, int WarpCols>
 struct TileShape {
   static constexpr int kRows = Rows, kCols = Cols, kWarpRows = WarpRows, kWarpCols = WarpCols;
@@ -27,109 +21,48 @@ struct TileShape {
   __device__ static int warp_col() { return threadIdx.x / kWarp % (Cols / WarpCols) * WarpCols; }
 };
 
-// Where a line's quad lies in shared memory. With the exchange of quads, both a quad of eight
-// neighbouring lines and all the quads of two lines cover the 32 banks once.
-__device__ __forceinline__ int slot(int line, int quad) {
-  return line * kQuadsPerStep + (quad ^ (line / 2 % kQuadsPerStep));
-}
-
-// A thread's share of moving one operand's lines.
-template <class T, int Lines, int Threads>
-class Mover {
- public:
-  // `lines` has a row for each line. Those past its end repeat the last, and are never stored.
-  __device__ Mover(const Matrix& lines, Index first_line, Index first_k)
-      : stride_(lines.col_stride) {
-    const auto starts = reinterpret_cast<std::uintptr_t>(lines.data) | lines.row_stride * sizeof(T);
-    aligned_ = stride_ == 1 && starts % alignof(Pack<T, kQuad>) == 0;
-#pragma unroll
-    for (int i = 0; i < kMoves; ++i) {
-      next_[i] = lines.at<T>(min(first_line + line(i), lines.rows - 1), first_k + quad(i) * kQuad);
-    }
-  }
-
-  // Starts to read the next step, or as much of it as is `left`, followed by zeros.
-  __device__ __forceinline__ void load(Index left) {
-    const auto for_each_move = [&](auto read) {
-#pragma unroll
-      for (int i = 0; i < kMoves; ++i) {
-        if (has(i)) held_[i] = read(next_[i], i);
-        next_[i] += kStep * stride_;
-      }
-    };
-    if (left < kStep) {
-      for_each_move([&](const T* at, int i) {
-        return load_pack<kQuad>(at, 0, left - quad(i) * kQuad, stride_);
-      });
-    } else if (aligned_) {
-      for_each_move([](const T* at, int) { return *reinterpret_cast<const Pack<T, kQuad>*>(at); });
-    } else {
-      for_each_move([&](const T* at, int) {
-        return Pack<T, kQuad>{at[0], at[stride_], at[2 * stride_], at[3 * stride_]};
-      });
-    }
-  }
-
-  __device__ __forceinline__ void store(Pack<T, kQuad>* shared) const {
-#pragma unroll
-    for (int i = 0; i < kMoves; ++i) {
-      if (has(i)) shared[slot(line(i), quad(i))] = held_[i];
-    }
-  }
-
- private:
-  static constexpr int kQuads = Lines * kQuadsPerStep, kMoves = ceil_div(kQuads, Threads);
-
-  // Neighbouring threads take whatever is neighbouring in memory.
-  __device__ static int move(int i) { return threadIdx.x + i * Threads; }
-  __device__ static bool has(int i) { return kQuads % Threads == 0 || move(i) < kQuads; }
-  __device__ int line(int i) const {
-    return stride_ == 1 ? move(i) / kQuadsPerStep : move(i) % Lines;
-  }
-  __device__ int quad(int i) const {
-    return stride_ == 1 ? move(i) % kQuadsPerStep : move(i) / Lines;
-  }
-
-  Index stride_;
-  bool aligned_;
-  const T* next_[kMoves];
-  Pack<T, kQuad> held_[kMoves];
-};
-
 template <class T, class Shape>
 using Sums = T[Shape::kDown][Shape::kAcross][4];
 
+// Here and below, `a` and `b` start at the warp's own lines.
 template <class T, class Shape>
 __device__ __forceinline__ void multiply_fma(const Pack<T, kQuad>* a, const Pack<T, kQuad>* b,
                                              Sums<T, Shape>& sums) {
-  const int row = Shape::warp_row() + threadIdx.x % kWarp / 4;
-  const int col = Shape::warp_col() + threadIdx.x % 4 * 2;
+  const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
 #pragma unroll 1
   for (int quad = 0; quad < kQuadsPerStep; ++quad) {
     Pack<T, kQuad> right[2 * Shape::kAcross];
 #pragma unroll
-    for (int j = 0; j < 2 * Shape::kAcross; ++j) right[j] = b[slot(col + j / 2 * 8 + j % 2, quad)];
+    for (int j = 0; j < 2 * Shape::kAcross; ++j) right[j] = b[slot(j / 2 * 4 + t, quad, j % 2)];
 #pragma unroll
     for (int i = 0; i < 2 * Shape::kDown; ++i) {
-      const Pack<T, kQuad> left = a[slot(row + i * 8, quad)];
+      const Pack<T, kQuad> left = a[slot(i / 2 * 8 + g, quad, i % 2)];
 #pragma unroll
-      for (int k = 0; k < kQuad; ++k) {
+      for (int value = 0; value < kQuad; ++value) {
+        const int k = i % 2 * 2 + value / 2, row = value % 2;
 #pragma unroll
         for (int j = 0; j < 2 * Shape::kAcross; ++j) {
-          sums[i / 2][j / 2][i % 2 * 2 + j % 2] += left.at[k] * right[j].at[k];
+          sums[i / 2][j / 2][row * 2 + j % 2] += left.at[value] * right[j].at[k];
         }
       }
     }
   }
 }
 
-// A fragment as the sum of a TF32 value and what that leaves over.
-template <int N>
-struct Split {
+// Dropping the low 13 bits, as the tensor cores do, then rounds `value` to the nearest TF32.
+__device__ __forceinline__ float add_half_a_unit(float value) {
+  const float leading_bit = __uint_as_float(__float_as_uint(value) & 0xff800000);
+  return fmaf(leading_bit, 0x1p-11f, value);
+}
+
+// A fragment for the tensor cores; with `kSplit`, as a TF32 value and what that leaves over.
+template <int N, bool kSplit>
+struct Fragment {
   float high[N], low[N];
 
+  // This rounding may spoil a NaN, but `low` keeps it.
   __device__ __forceinline__ void set(int i, float value) {
-    high[i] = round_to_tf32(value);
+    high[i] = kSplit ? __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1fffu) : value;
     low[i] = value - high[i];
   }
 };
@@ -146,21 +79,22 @@ __device__ __forceinline__ void multiply_tf32(const Pack<float, kQuad>* a,
                                               Sums<float, Shape>& sums) {
   constexpr int kAcross = Shape::kAcross;
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
-  Split<2> right[2][kAcross];
+  const int a_slot = slot(g, t, 0), b_slot = slot(g / 2, t, g % 2);
+  Fragment<2, kSplit> right[2][kAcross];
 #pragma unroll
   for (int j = 0; j < kAcross; ++j) {
-    const auto quad = b[slot(Shape::warp_col() + j * 8 + g, t)];
+    const auto quad = b[j / 2 * slot(8, 0, 0) + (b_slot ^ j % 2 * slot(4, 0, 0))];
 #pragma unroll
     for (int k = 0; k < kQuad; ++k) right[k / 2][j].set(k % 2, quad.at[k]);
   }
 #pragma unroll
   for (int i = 0; i < Shape::kDown; ++i) {
-    Split<4> left[2];
+    Fragment<4, kSplit> left[2];
 #pragma unroll
-    for (int lower = 0; lower < 2; ++lower) {
-      const auto quad = a[slot(Shape::warp_row() + i * 16 + lower * 8 + g, t)];
+    for (int half = 0; half < 2; ++half) {
+      const auto pack = a[i * slot(8, 0, 0) + (a_slot ^ half)];
 #pragma unroll
-      for (int k = 0; k < kQuad; ++k) left[k / 2].set(k % 2 * 2 + lower, quad.at[k]);
+      for (int value = 0; value < kQuad; ++value) left[half].set(value, pack.at[value]);
     }
     float step[kAcross][4] = {};
     auto& into = kSplit ? step : sums[i];
@@ -182,37 +116,41 @@ __device__ __forceinline__ void multiply_tf32(const Pack<float, kQuad>* a,
 
 // sums = the tile of a · bᵀ at (row, col), over `depth`. It ends with a barrier, after which shared
 // memory is free.
-template <class T, class Shape>
-__device__ __forceinline__ void multiply_tile(Engine engine, const Matrix& a, const Matrix& b,
-                                              Index row, Index col, Range depth,
-                                              Sums<T, Shape>& sums) {
+template <class T, class Shape, Engine kEngine>
+__device__ __forceinline__ void multiply_tile(const Matrix& a, const Matrix& b, Index row,
+                                              Index col, Range depth, Sums<T, Shape>& sums) {
 #pragma unroll
   for (int i = 0; i < Shape::kDown * Shape::kAcross * 4; ++i) {
     sums[i / 4 / Shape::kAcross][i / 4 % Shape::kAcross][i % 4] = 0;
   }
-  Mover<T, Shape::kRows, Shape::kThreads> a_mover(a, row, depth.begin);
-  Mover<T, Shape::kCols, Shape::kThreads> b_mover(b, col, depth.begin);
-  a_mover.load(depth.size());
-  b_mover.load(depth.size());
+  Mover<T, Shape::kRows, Shape::kThreads, Order::interleaved> a_mover(a, row, depth);
+  Mover<T, Shape::kCols, Shape::kThreads, Order::by_line> b_mover(b, col, depth);
+  // A value is stored once and read by several warps, so this is the place to round it.
+  const auto prepare = [](T value) -> T {
+    if constexpr (kEngine == Engine::tf32) return add_half_a_unit(value);
+    return value;
+  };
 
   // One barrier a step is enough for two buffers: whoever has passed it knows that everybody has
   // finished with the other one.
   int buffer = 0;
-  for (Index k = depth.begin; k < depth.end; k += kStep, buffer ^= 1) {
-    auto* left = reinterpret_cast<Pack<T, kQuad>*>(shared_memory()) + buffer * Shape::kQuads;
+  for (int steps = int(ceil_div(depth.size(), kStep)); steps > 0; buffer ^= Shape::kQuads) {
+    auto* left = reinterpret_cast<Pack<T, kQuad>*>(shared_memory()) + buffer;
     auto* right = left + Shape::kRows * kQuadsPerStep;
-    a_mover.store(left);
-    b_mover.store(right);
+    a_mover.store(left, prepare);
+    b_mover.store(right, prepare);
     __syncthreads();
-    if (k + kStep < depth.end) {
-      a_mover.load(depth.end - k - kStep);
-      b_mover.load(depth.end - k - kStep);
+    if (--steps > 0) {
+      a_mover.load();
+      b_mover.load();
     }
-    if constexpr (std::is_same_v<T, float>) {
-      if (engine == Engine::split_tf32) multiply_tf32<Shape, true>(left, right, sums);
-      if (engine == Engine::tf32) multiply_tf32<Shape, false>(left, right, sums);
+    left += Shape::warp_row() * kQuadsPerStep;
+    right += Shape::warp_col() * kQuadsPerStep;
+    if constexpr (kEngine == Engine::fma) {
+      multiply_fma<T, Shape>(left, right, sums);
+    } else {
+      multiply_tf32<Shape, kEngine == Engine::split_tf32>(left, right, sums);
     }
-    if (engine == Engine::fma) multiply_fma<T, Shape>(left, right, sums);
   }
   __syncthreads();
 }

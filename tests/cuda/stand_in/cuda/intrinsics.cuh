@@ -39,10 +39,6 @@ inline std::uint16_t to_bfloat16(float value) {
   return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : 0x7fff;
 }
 
-inline float round_to_tf32(float value) {
-  return value == value ? __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1fffu) : value;
-}
-
 inline void mma_tf32(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
   stand_in::mma_tf32(c, a, b);
 }
