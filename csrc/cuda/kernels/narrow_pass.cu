@@ -14,7 +14,7 @@ using NextBatch = Lookahead<4>;
 template <class T>
 struct Plan {
   int inputs, outputs, steps;
-  int slice;      // features for each block
+  int slice;      // features for each block, in whole quads so that they load as such
   int rows_each;  // rows of a batch whose loss each block takes
   Shared<Index> sources;
   Shared<T> tile, weights, gradient, state, slopes, losses;
@@ -29,7 +29,7 @@ struct Plan {
       : inputs(int(pass.model.inputs())),
         outputs(int(pass.model.outputs())),
         steps(int(pass.step_count())),
-        slice(int(ceil_div(inputs + pass.model.bias, blocks))),
+        slice(int(round_up(ceil_div(inputs + pass.model.bias, blocks), kQuad))),
         rows_each(int(ceil_div(pass.batch_size, blocks))) {
     SharedPlan shared;
     const Index owned = Index{slice} * outputs;

@@ -224,33 +224,62 @@ class Lookahead {
   Index rows_[kPerThread];
 };
 
-// tile[i] = the standardised `cols` of row sources[i].
-template <class T>
-__device__ __forceinline__ void load_rows(const Pass& pass, const Index* sources, int rows,
-                                          Range cols, T* tile, int pitch) {
-  constexpr int kInFlight = 8;
+// As load_rows, for values stored as S, and N neighbouring ones to an instruction.
+template <int N, class S, class T>
+__device__ __forceinline__ void load_packs(const Pass& pass, const Index* sources, int rows,
+                                           Range cols, T* tile, int pitch) {
+  constexpr int kInFlight = sizeof(Pack<S, N>) > 16 ? 4 : 8;
   const Matrix& x = pass.examples.features.dense;
-  const int count = int(cols.size());
-  const int shift = min(ceil_log2(count), floor_log2(kThreads)), height = kThreads >> shift;
-  with_any(x.dtype, [&]<class S>() {
-    for (int col = threadIdx.x & ((1 << shift) - 1); col < count; col += 1 << shift) {
-      const S* column = x.at<S>(0, cols.begin + col);
-      const T centre = shift_of<T>(pass.model.standardizer, cols.begin + col);
-      const T scale = scale_of<T>(pass.model.standardizer, cols.begin + col);
+  const int packs = int(cols.size()) / N;
+  const int shift = min(ceil_log2(packs), floor_log2(kThreads)), height = kThreads >> shift;
+  for (int pack = threadIdx.x & ((1 << shift) - 1); pack < packs; pack += 1 << shift) {
+    const int col = pack * N;
+    const S* column = x.at<S>(0, cols.begin + col);
+    T centres[N], scales[N];
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      centres[j] = shift_of<T>(pass.model.standardizer, cols.begin + col + j);
+      scales[j] = scale_of<T>(pass.model.standardizer, cols.begin + col + j);
+    }
 #pragma unroll 1
-      for (int top = threadIdx.x >> shift; top < rows; top += kInFlight * height) {
-        S stored[kInFlight];
+    for (int top = threadIdx.x >> shift; top < rows; top += kInFlight * height) {
+      Pack<S, N> stored[kInFlight];
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i) {
-          stored[i] = column[sources[min(top + i * height, rows - 1)] * x.row_stride];
-        }
+      for (int i = 0; i < kInFlight; ++i) {
+        const Index source = sources[min(top + i * height, rows - 1)];
+        stored[i] = *reinterpret_cast<const Pack<S, N>*>(column + source * x.row_stride);
+      }
 #pragma unroll
-        for (int i = 0; i < kInFlight; ++i) {
-          const int row = top + i * height;
-          if (row < rows) tile[row * pitch + col] = standardize(widen<T>(stored[i]), centre, scale);
+      for (int i = 0; i < kInFlight; ++i) {
+        const int row = top + i * height;
+        if (row >= rows) continue;
+#pragma unroll
+        for (int j = 0; j < N; ++j) {
+          tile[row * pitch + col + j] =
+              standardize(widen<T>(stored[i].at[j]), centres[j], scales[j]);
         }
       }
     }
+  }
+}
+
+// tile[i] = the standardised `cols` of row sources[i]. Pixels, and values of the model's own type,
+// are read a quad at a time where the rows are aligned for that.
+template <class T>
+__device__ __forceinline__ void load_rows(const Pass& pass, const Index* sources, int rows,
+                                          Range cols, T* tile, int pitch) {
+  const Matrix& x = pass.examples.features.dense;
+  with_any(x.dtype, [&]<class S>() {
+    Index done = 0;
+    if constexpr (std::is_same_v<S, T> || sizeof(S) == 1) {
+      const auto starts =
+          reinterpret_cast<std::uintptr_t>(x.at<S>(0, cols.begin)) | x.row_stride * sizeof(S);
+      if (x.col_stride == 1 && starts % alignof(Pack<S, kQuad>) == 0) {
+        load_packs<kQuad, S>(pass, sources, rows, cols, tile, pitch);
+        done = cols.size() / kQuad * kQuad;
+      }
+    }
+    load_packs<1, S>(pass, sources, rows, {cols.begin + done, cols.end}, tile + done, pitch);
   });
 }
 
@@ -302,6 +331,14 @@ __device__ __forceinline__ void softmax_losses(const Pass& pass, const OutputTil
   }
 }
 
+// Out of line: inlined, every loss's constants would hold registers through the whole pass.
+template <class T>
+__device__ __attribute__((noinline)) LossPoint<T> pointwise_loss(const Criterion& criterion,
+                                                                 T output, T target) {
+  const auto [loss, slope, _] = PointwiseLoss<T>(criterion)(output, target);
+  return {loss, slope};
+}
+
 // Replaces the outputs with the gradient of `scale` × the loss, and stores or adds each term's sum
 // in `sums`. Its last barrier comes after the gradient is written.
 template <class T>
@@ -320,12 +357,11 @@ __device__ __forceinline__ void tile_loss(const Pass& pass, const OutputTile<T>&
   if (criterion.kind == LossKind::softmax_cross_entropy) {
     softmax_losses(pass, tile, scale);
   } else {
-    const PointwiseLoss<T> loss_at(criterion);
     for_each_cell(tile.rows, tile.cols, [&](int row, int col) {
       T& output = tile.outputs[row * tile.pitch + col];
       const T weight = weight_of<T>(targets.weights, tile.sources[row]);
       const T target = target_of<T>(targets, tile.sources[row], col % width, width);
-      const auto [loss, slope, _] = loss_at(output, target);
+      const auto [loss, slope, _] = pointwise_loss(criterion, output, target);
       tile.losses[row * tile.cols + col] = loss * weight;
       output = slope * (weight * scale);
     });
