@@ -10,6 +10,7 @@ namespace {
 
 // Starting the kernels of an iteration or an estimate, and waking their threads: some 60 µs.
 constexpr double kOverhead = 4e6;
+constexpr double kGpuSpeed = 40;  // over the host's, by their peak rates: 30 to 50
 constexpr double kMostBlockBytes = 256 << 20;
 
 }  // namespace
@@ -24,7 +25,10 @@ Prices::Prices(const Objective& objective)
   // forward and two back.
   const double visit = row.products + 200 + 100 * outputs_ + 3 * (size - inputs_ * width);
   const double own = objective.data.rows().count;
-  double sums[] = {own, own * visit, own * row.gram};
+  // A GPU takes the passes and the Gram matrices of dense rows. All else stays on the host.
+  const double speed = objective.data.device().is_host() ? 1 : kGpuSpeed;
+  const double gram_speed = objective.data.features().sparse ? 1 : speed;
+  double sums[] = {own, own * visit / speed, own * row.gram / gram_speed};
   objective.ranks.sum(sums);
   rows = sums[0];
   gram_row = sums[2] / max(rows, 1.0) + 1000;  // and fetching it from wherever it lies
