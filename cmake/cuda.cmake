@@ -15,8 +15,9 @@ if(FASTLIN_PYTHON)
 else()
   fastlin_setting(FASTLIN_CUDA OFF)
 endif()
-# sm_80 code also runs on sm_86 and sm_89. The driver compiles the PTX of 90 for anything newer.
-fastlin_setting(FASTLIN_CUDA_ARCHITECTURES "75-real;80-real;90")
+# sm_86 code also runs on sm_89; sm_80 code would too, but is not scheduled for their doubled float32
+# rate. The driver compiles the PTX of 90 for anything newer.
+fastlin_setting(FASTLIN_CUDA_ARCHITECTURES "75-real;80-real;86-real;90")
 
 if(NOT FASTLIN_CUDA MATCHES "^(AUTO|ON|OFF)$")
   message(FATAL_ERROR "FASTLIN_CUDA must be AUTO, ON or OFF, not '${FASTLIN_CUDA}'")

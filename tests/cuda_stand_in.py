@@ -1,7 +1,7 @@
 """Runs the suite's GPU cases on the host stand-in for CUDA: ``pytest --cuda-stand-in MODULE``.
 
-Its arrays speak DLPack and a little of the array API, as JAX's do. Their memory is the stand-in's,
-which is fatal for the host to touch.
+Its arrays speak DLPack and a little of the array API, and work on a stream of their own, as JAX's
+do. Their memory is the stand-in's, which is fatal for the host to touch.
 """
 
 import ctypes
@@ -16,6 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 
 CPU, CUDA = 1, 2
 UINT, BFLOAT = 1, 4
+TO_DEVICE, TO_HOST, ON_DEVICE = range(3)
 
 runtime = None
 
@@ -30,7 +31,7 @@ def install(path):
     address, size = ctypes.c_void_p, ctypes.c_size_t
     runtime.stand_in_allocate.argtypes, runtime.stand_in_allocate.restype = [size], address
     runtime.stand_in_free.argtypes = [address]
-    runtime.stand_in_copy.argtypes = [address, address, size, ctypes.c_bool]
+    runtime.stand_in_copy.argtypes = [address, address, size, ctypes.c_int]
 
 
 class Tensor(ctypes.Structure):
@@ -42,6 +43,8 @@ class Tensor(ctypes.Structure):
         ("device_id", ctypes.c_int32),
         ("ndim", ctypes.c_int32),
         ("type_code", ctypes.c_uint8),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
     )
 
     @classmethod
@@ -72,18 +75,22 @@ class Array:
         """With the same strides, where DLPack can state them."""
         if not (host.flags.aligned and host.dtype.isnative and host.size):
             host = host.astype(host.dtype.newbyteorder("="), order="C")
-        first, end = byte_bounds(host)
+        return cls._filled_from(host, TO_DEVICE)
+
+    @classmethod
+    def _filled_from(cls, source, direction):
+        first, end = byte_bounds(source)
         size = max(end - first, 1)
         address = runtime.stand_in_allocate(size)
         memory = (ctypes.c_char * size).from_address(address)
         weakref.finalize(memory, runtime.stand_in_free, address)
-        runtime.stand_in_copy(address, first, end - first, True)
-        return cls(laid_out_as(host, memory))
+        runtime.stand_in_copy(address, first, end - first, direction)
+        return cls(laid_out_as(source, memory))
 
     def _download(self):
         first, end = byte_bounds(self.view)
         memory = np.empty(end - first, np.uint8)
-        runtime.stand_in_copy(memory.ctypes.data, first, memory.size, False)
+        runtime.stand_in_copy(memory.ctypes.data, first, memory.size, TO_HOST)
         return memory
 
     def numpy(self):
@@ -104,7 +111,7 @@ class Array:
     def __setitem__(self, index, values):
         memory = self._download()
         laid_out_as(self.view, memory)[index] = values.numpy()
-        runtime.stand_in_copy(byte_bounds(self.view)[0], memory.ctypes.data, memory.size, True)
+        runtime.stand_in_copy(byte_bounds(self.view)[0], memory.ctypes.data, memory.size, TO_DEVICE)
 
     def reshape(self, *shape):
         return Array.copy_of(self.numpy().reshape(*shape))
@@ -113,6 +120,7 @@ class Array:
         return CUDA, 0
 
     def __dlpack__(self, *, stream=None, **settings):
+        runtime.stand_in_hold_back_default_stream()
         is_bfloat = self.dtype == bfloat16
         capsule = (self.view.view(np.uint16) if is_bfloat else self.view).__dlpack__(**settings)
         tensor = Tensor.inside(capsule, versioned=bool(settings.get("max_version")))
@@ -132,10 +140,16 @@ def from_dlpack(source):
     return Array(view.view(bfloat16) if is_bfloat else view)
 
 
+def asarray(values, dtype=None, device=None, copy=None):
+    if isinstance(values, Array) and dtype is None and values.view.size:
+        return Array._filled_from(values.view, ON_DEVICE)  # queued, and nothing keeps `values`
+    return Array.copy_of(np.asarray(values, dtype))
+
+
 NAMESPACE = SimpleNamespace(
     __name__=__name__,
     from_dlpack=from_dlpack,
-    asarray=lambda values, dtype=None, device=None: Array.copy_of(np.asarray(values, dtype)),
+    asarray=asarray,
     astype=lambda array, dtype: Array.copy_of(array.numpy().astype(dtype, order="C")),
     reshape=Array.reshape,
     bfloat16=bfloat16,

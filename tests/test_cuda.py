@@ -7,12 +7,14 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import cuda_stand_in
 import fastlin as fl
+from devices import to_device, to_numpy
 from fastlin import _core
+from models.samples import problem, weights_of
 
 only_cuda = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
@@ -59,6 +61,85 @@ def test_the_device_works_on_after_running_out_of_memory(device):
     network = _core.Network([2, 1], float64=False, device=0)
     network.write(np.array([1, 2, 3]))
     assert network.predict(np.array([[10, 100]], np.uint8), "outputs")[0].item() == 213
+
+
+SGD = fl.SGD(lr=0.02, batch_size=8, epochs=2)
+ADAM = fl.Adam(lr=0.002, batch_size=4, epochs=2)
+DEEP = {"hidden_layer_sizes": (6,) * 7, "activation": "tanh"}
+PATHS = {
+    "narrow": (fl.SoftmaxRegression, {"solver": SGD}, np.asarray),
+    "small": (fl.MLPRegressor, {"solver": ADAM, "hidden_layer_sizes": (9,)}, np.asarray),
+    "sparse": (fl.LogisticRegression, {"solver": SGD}, sparse.csr_array),
+    "graph": (
+        fl.MLPClassifier,
+        {"solver": fl.SGD(lr=0.02, batch_size=2, epochs=1), **DEEP},
+        np.asarray,
+    ),
+    "full batch": (fl.SoftmaxRegression, {"solver": fl.LBFGS(tol=1e-9), "l2": 0.1}, np.asarray),
+}
+
+
+@only_cuda
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-3), (np.float64, 1e-7)])
+def test_a_fit_agrees_with_the_cpu_and_repeats_its_bits(device, path, dtype, tolerance):
+    kind, settings, layout = PATHS[path]
+    X, y = problem(kind, rows=75, columns=20)
+    on_cpu, first, second = (
+        weights_of(kind(**settings, device=place, random_state=0).fit(layout(X.astype(dtype)), y))
+        for place in ("cpu", device, device)
+    )
+    assert_allclose(first, on_cpu, rtol=0, atol=tolerance)
+    assert_array_equal(first, second)
+
+
+@only_cuda
+def test_a_result_outlives_the_readers_that_its_library_has_queued(device):
+    if not cuda_stand_in.runtime:
+        pytest.skip("needs the stand-in's arrays; tests/test_jax.py has JAX's")
+    x = to_device(np.arange(-2.0, 3.0), device)
+    queued = cuda_stand_in.asarray(fl.ops.relu(x), copy=True)
+    cuda_stand_in.runtime.stand_in_finish_default_stream()
+    assert to_numpy(queued).tolist() == [0, 0, 0, 1, 2]
+
+
+class UnsignedStrides:
+    """Exports a NumPy array as CuPy 14 would."""
+
+    def __init__(self, array):
+        self.array, self.__dlpack_device__ = array, array.__dlpack_device__
+
+    def __dlpack__(self, **settings):
+        capsule = self.array.__dlpack__(**settings)
+        strides = cuda_stand_in.Tensor.inside(capsule, versioned=True).strides
+        for axis, stride in enumerate(self.array.strides):
+            strides[axis] = stride % 2**64 // self.array.itemsize
+        return capsule
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_reversed_view_with_unsigned_strides_is_seen_to_overlap(dtype):
+    x = np.arange(200, dtype=dtype).reshape(2, 100)
+    expected = x[::-1].copy()
+    fl.ops.relu(UnsignedStrides(x[::-1]), out=x)
+    assert_array_equal(x, expected)
+
+
+@only_cuda
+@pytest.mark.no_stand_in
+def test_cupy_arrays_on_a_stream_of_their_own(device):
+    cupy = pytest.importorskip("cupy")
+    X, y = problem(fl.SoftmaxRegression, rows=3000)
+    model = fl.SoftmaxRegression(solver=SGD, random_state=0)
+    expected = model.fit(X, y).predict_proba(X)
+    with cupy.cuda.Stream(non_blocking=True):
+        x = cupy.asarray(X)
+        probabilities = model.fit(x, y).predict_proba(x)
+        assert isinstance(probabilities, cupy.ndarray)
+        assert_allclose(probabilities.get(), expected, atol=1e-9)
+        assert_allclose(fl.ops.matmul(x.T, x).get(), X.T @ X, atol=1e-8)
+        fl.ops.relu(x[::-1], out=x)
+        assert_array_equal(x.get(), np.maximum(X[::-1], 0))
 
 
 @only_cuda

@@ -1,6 +1,7 @@
 """In a process of its own: once JAX has started its threads, every later fork warns."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 
@@ -31,10 +32,33 @@ def check_ops_on_jax_arrays():
         ops.sgd_update(logits, logits + 1, lr=1)
 
 
+def check_results_outlive_their_queued_readers():
+    import jax.numpy as jnp
+
+    from fastlin import ops
+
+    size = 1024
+    ones, totals = jnp.ones((size, size)), []
+    for value in range(1, 9):
+        x = jnp.full((size, size), float(value))
+        # The product is still running when its operand is dropped, and that memory is asked for.
+        totals.append((ops.relu(x) @ ones).mean())
+        ops.relu(-x)
+    assert [round(float(total)) for total in totals] == [size * value for value in range(1, 9)]
+
+
+@pytest.mark.no_stand_in
 @pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX")
-def test_ops_on_jax_arrays():
-    subprocess.run([sys.executable, __file__], check=True, timeout=600)
+def test_ops_on_jax_arrays(device):
+    if device == "cuda" and not any(
+        importlib.util.find_spec(f"jax_cuda{major}_plugin") for major in (12, 13)
+    ):
+        pytest.skip("needs a CUDA build of JAX")
+    environment = os.environ | {"JAX_PLATFORMS": device, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    subprocess.run([sys.executable, __file__], env=environment, check=True, timeout=600)
 
 
 if __name__ == "__main__":
     check_ops_on_jax_arrays()
+    if os.environ["JAX_PLATFORMS"] == "cuda":
+        check_results_outlive_their_queued_readers()

@@ -29,6 +29,12 @@ int ordinal_of(DLDevice device, const char* name) {
   throw py::value_error(std::string(name) + " is neither on the CPU nor on a CUDA device");
 }
 
+// CuPy divides a stride in bytes by an unsigned item size, so a negative one comes out huge.
+// Multiplying wraps it back, and leaves any other as it is.
+Index signed_stride(std::int64_t stride, DType dtype) {
+  return static_cast<Index>(static_cast<std::uint64_t>(stride) * size_of(dtype)) / size_of(dtype);
+}
+
 // PyTorch may keep a sign apart from the values, and DLPack would lose it.
 bool is_negated_view(py::handle tensor) {
   static const py::handle method = PyUnicode_InternFromString("is_neg");
@@ -103,7 +109,7 @@ Array::Defect Array::borrow_dlpack() {
   data_ = tensor->data ? static_cast<char*>(tensor->data) + tensor->byte_offset : nullptr;
   set_shape(tensor->ndim, tensor->shape);
   if (tensor->strides) {
-    std::copy_n(tensor->strides, ndim_, strides_);
+    for (int i = 0; i < ndim_; ++i) strides_[i] = signed_stride(tensor->strides[i], dtype_);
   } else {
     pack_strides();
   }

@@ -10,7 +10,9 @@ void Worker::wait() const {
 Feed::~Feed() = default;
 
 Replayer::~Replayer() = default;
-void Replayer::run(std::uint64_t, FunctionRef<> work) { work(); }
+void Replayer::run(std::uint64_t, const Pass& pass, FunctionRef<const Pass&> descend) {
+  descend(pass);
+}
 
 Device::Device() = default;
 Device::~Device() = default;

@@ -40,12 +40,13 @@ class Feed {
   virtual Examples open(Selection rows) = 0;
 };
 
-// Work that a device may record once and replay: it must ask for the very same operations on the
-// very same addresses whenever `key` is the same.
+// Has `descend` take a descent's steps, in pieces that a device may record once and replay.
+// Descents with the same `key` may differ only in their selection of rows, step states and loss
+// sums.
 class Replayer {
  public:
   virtual ~Replayer();
-  virtual void run(std::uint64_t key, FunctionRef<> work);
+  virtual void run(std::uint64_t key, const Pass& pass, FunctionRef<const Pass&> descend);
 };
 
 // How the general path should cut up one step or evaluation.

@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "cuda/backend.hpp"
 #include "cuda/feed.hpp"
 #include "cuda/kernels/kernels.hpp"
@@ -9,6 +11,11 @@ namespace {
 class Gpu final : public Device {
  public:
   explicit Gpu(const Stream& stream) : stream_(stream) {}
+
+  // A handle that has had a feed ends with its fit or prediction. Single operations must not wait.
+  ~Gpu() override {
+    if (has_fed_) trim_anywhere(stream_);
+  }
 
   bool is_host() const override { return false; }
 
@@ -31,6 +38,7 @@ class Gpu final : public Device {
 
   std::unique_ptr<Feed> feed(const Features& features, bool features_on_host,
                              const Targets& targets, DType real) override {
+    has_fed_ = true;
     return on_card([&](const Stream& stream) {
       return make_feed(*this, stream, features, features_on_host, targets, real);
     });
@@ -89,6 +97,7 @@ class Gpu final : public Device {
   }
 
   Stream stream_;
+  std::atomic<bool> has_fed_ = false;
 };
 
 std::vector<std::string> names() {

@@ -4,6 +4,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/random.hpp"
+#include "cuda/kernels/kernels.hpp"
+
 namespace fastlin::cuda {
 namespace {
 
@@ -35,20 +38,40 @@ class GraphReplayer final : public Replayer, Arena {
     for (const Block& block : blocks_) release_anywhere(stream_, block.memory);
   }
 
-  void run(std::uint64_t key, FunctionRef<> work) override {
-    // Making a graph costs about what several replays save.
-    constexpr int kDirectRuns = 3;
+  // A graph reads its rows and step states from fixed places, and leaves its loss sums in another,
+  // so one graph serves for all the whole pieces of a fit.
+  void run(std::uint64_t key, const Pass& pass, FunctionRef<const Pass&> descend) override {
     const Current current(stream_.card.ordinal);
-    Recording& recording = recordings_[key];
-    if (recording.direct_runs < kDirectRuns) {
-      ++recording.direct_runs;
-      return run_on({stream_.card, stream_.handle, this}, work);
+    const Stream stream{stream_.card, stream_.handle, this};
+    const Index height = kStepsInAGraph * pass.batch_size, terms = pass.model.terms();
+    const Scratch<Index> order(stream, height);
+    const Scratch<StepState> steps(stream, kStepsInAGraph);
+    const Scratch<double> sums(stream, kStepsInAGraph * terms);
+
+    Pass piece = pass;
+    piece.steps = steps.data();
+    piece.loss_sums = sums.data();
+    const Selection rows = pass.examples.rows;
+    for (Index first = 0; first < pass.step_count(); first += kStepsInAGraph) {
+      const Index top = first * pass.batch_size;
+      const Selection own = rows.window(top, height);
+      piece.examples.rows = {order.data(), 0, own.count};
+      const Index count = piece.step_count(), sum_count = count * terms;
+      stage(stream, {own, order.data(), pass.steps + first, steps.data(), count});
+      replay(random_bits(key, own.count), (rows.count - top) / own.count, [&] {
+        redirection->zero(sums.data(), sum_count * sizeof(double));
+        descend(piece);
+      });
+      convert(stream,
+              {Matrix::packed(sums.data(), DType::float64, 1, sum_count),
+               Matrix::packed(pass.loss_sums + first * terms, DType::float64, 1, sum_count), true});
     }
-    if (!recording.executable) recording.executable = record(work);
-    check(cudaGraphLaunch(recording.executable.get(), stream_.handle), "launching a graph");
   }
 
  private:
+  // Few enough to be soon recorded, and enough to hide the two launches around each replay.
+  static constexpr Index kStepsInAGraph = 8;
+
   struct Recording {
     int direct_runs = 0;
     Executable executable;
@@ -58,6 +81,21 @@ class GraphReplayer final : public Replayer, Arena {
     std::size_t bytes;
     bool lent;
   };
+
+  // `coming` counts this run and those that are sure to follow. The first run is never recorded:
+  // it keeps the GPU busy while the second is.
+  void replay(std::uint64_t key, Index coming, FunctionRef<> work) {
+    constexpr Index kRunsThatPay = 4;  // making a graph costs about what a few replays save
+    Recording& recording = recordings_[key];
+    if (!recording.executable) {
+      if (recording.direct_runs == 0 || recording.direct_runs + coming < kRunsThatPay) {
+        ++recording.direct_runs;
+        return run_on({stream_.card, stream_.handle, this}, work);
+      }
+      recording.executable = record(work);
+    }
+    check(cudaGraphLaunch(recording.executable.get(), stream_.handle), "launching a graph");
+  }
 
   // On a stream of its own, since the default stream cannot be captured.
   Executable record(FunctionRef<> work) {

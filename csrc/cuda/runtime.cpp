@@ -6,28 +6,13 @@
 #include <string>
 
 #include "cuda/kernels/kernels.hpp"
+#include "cuda/pool.hpp"
 
 namespace fastlin::cuda {
 namespace {
 
-// Freed memory beyond this goes back to the driver, where other libraries can have it.
-constexpr std::uint64_t kPoolKeepsBytes = 256 << 20;
-
 std::string version_text(int version) {
   return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
-}
-
-cudaMemPool_t create_pool(int ordinal) {
-  cudaMemPoolProps properties{};
-  properties.allocType = cudaMemAllocationTypePinned;
-  properties.location.type = cudaMemLocationTypeDevice;
-  properties.location.id = ordinal;
-  cudaMemPool_t pool;
-  check(cudaMemPoolCreate(&pool, &properties), "creating a memory pool");
-  std::uint64_t threshold = kPoolKeepsBytes;
-  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold),
-        "setting up a memory pool");
-  return pool;
 }
 
 // Only the driver can say this without making one.
@@ -73,8 +58,17 @@ Card inspect(int ordinal) {
       .tf32 = usable >= 80,
       // Only the data-centre chips run TF32 at over three times their float32 rate.
       .split_tf32 = usable >= 80 && (capability == 80 || capability == 90 || capability / 10 == 10),
-      .pool = create_pool(ordinal),
+      .pool = new Pool(ordinal),
   };
+}
+
+void clean_up(const Stream& stream, auto work) noexcept {
+  try {
+    const Current current(stream.card.ordinal);
+    work();
+  } catch (const std::exception&) {
+    // CUDA has failed for good or is shutting down, and takes the memory with it.
+  }
 }
 
 }  // namespace
@@ -100,7 +94,7 @@ int card_count() {
   int driver = 0;
   ignore(cudaDriverGetVersion(&driver));
   if (driver == 0 || status == cudaErrorStubLibrary) {
-    throw std::runtime_error("no NVIDIA driver is installed");
+    throw std::runtime_error("CUDA needs an NVIDIA driver, and none is installed");
   }
   if (status == cudaErrorInsufficientDriver) {
     throw std::runtime_error("the NVIDIA driver supports CUDA " + version_text(driver) +
@@ -132,21 +126,16 @@ Current::~Current() {
   if (previous_ != ordinal_ && has_context(previous_)) ignore(cudaSetDevice(previous_));
 }
 
-void* Stream::allocate(std::size_t bytes) const {
-  void* memory = nullptr;
-  check(cudaMallocFromPoolAsync(&memory, bytes, card.pool, handle), "allocating memory");
-  return memory;
-}
+void* Stream::allocate(std::size_t bytes) const { return card.pool->allocate(bytes, handle); }
 
-void Stream::release(void* memory) const noexcept { ignore(cudaFreeAsync(memory, handle)); }
+void Stream::release(void* memory) const noexcept { card.pool->release(memory, handle); }
 
 void release_anywhere(const Stream& stream, void* memory) noexcept {
-  try {
-    const Current current(stream.card.ordinal);
-    stream.release(memory);
-  } catch (const std::runtime_error&) {
-    // CUDA has failed for good or is shutting down, and takes the memory with it.
-  }
+  clean_up(stream, [&] { stream.release(memory); });
+}
+
+void trim_anywhere(const Stream& stream) noexcept {
+  clean_up(stream, [&] { stream.card.pool->trim(stream.handle); });
 }
 
 void Stream::zero(void* memory, std::size_t bytes) const {

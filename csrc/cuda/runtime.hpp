@@ -16,6 +16,8 @@ void ignore(cudaError_t status);
 // At least 1: it throws if there is no driver or no device.
 int card_count();
 
+class Pool;
+
 // What kernels need to know of one GPU.
 struct Card {
   int ordinal = 0;
@@ -25,7 +27,7 @@ struct Card {
   bool cooperative = false;
   bool tf32 = false;
   bool split_tf32 = false;  // three TF32 products are faster than one in float32
-  cudaMemPool_t pool = nullptr;
+  Pool* pool = nullptr;
 
   static const Card& get(int ordinal);
 };
@@ -68,8 +70,9 @@ struct Stream {
   void wait() const;
 };
 
-// Stream::release, whichever card is current.
+// Stream::release and Pool::trim for destructors, whichever card is current.
 void release_anywhere(const Stream& stream, void* memory) noexcept;
+void trim_anywhere(const Stream& stream) noexcept;
 
 // Uninitialised memory for the kernels that are launched while it lives.
 template <class T>

@@ -116,13 +116,14 @@ class LayeredPass {
   char* memory_ = nullptr;
 };
 
-// Tells apart the runs of steps that one trainer can ask for.
+// Tells apart the places where one trainer's data can lie.
 std::uint64_t replay_key(const Pass& pass) {
-  const auto& [features, targets, rows] = pass.examples;
-  std::uint64_t key = random_bits(rows.first, rows.count);
+  const Features& features = pass.examples.features;
+  const Targets& targets = pass.examples.targets;
+  std::uint64_t key = 0;
   for (const void* address : std::initializer_list<const void*>{
-           rows.order, features.dense.data, features.sparse.values, features.sparse.offsets,
-           targets.labels.data, targets.values.data, targets.weights.data}) {
+           features.dense.data, features.sparse.values, features.sparse.offsets,
+           targets.labels.data, targets.values.data, targets.weights.data, targets.offsets.data}) {
     key = random_bits(key, reinterpret_cast<std::uintptr_t>(address));
   }
   return random_bits(random_bits(key, features.rows()), features.sparse.nonzeros);
@@ -142,10 +143,11 @@ void Engine::run(const Pass& pass) {
     const Ones ones;
     device_.upload(memory_.data(), &ones, sizeof(ones));
   }
-  const auto work = [&] { layered.run(memory_.data<char>()); };
-  if (pass.goal != Goal::descend) return work();
+  if (pass.goal != Goal::descend) return layered.run(memory_.data<char>());
   if (!replayer_) replayer_ = device_.replayer();
-  replayer_->run(replay_key(pass), work);
+  replayer_->run(replay_key(pass), pass, [&](const Pass& piece) {
+    LayeredPass(device_, piece, tiling).run(memory_.data<char>());
+  });
 }
 
 }  // namespace fastlin

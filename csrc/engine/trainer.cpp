@@ -82,7 +82,7 @@ Trainer::Trainer(Network& network, Dataset& data, TrainerSettings settings, Inde
   constexpr Index kMostSums = 1 << 16;
   steps_per_run_ =
       min(min(data.window(model_) / batch, steps_per_epoch_), ceil_div(kMostSums, model_.terms()));
-  // However small, a step takes a GPU microseconds, and several nodes of a recorded graph.
+  // However small, a step takes a GPU microseconds.
   if (!device_.is_host()) steps_per_run_ = min<Index>(steps_per_run_, 1024);
   if (settings_.ranks.size > 1 || settings_.basis || batch > kMostRowsInOneSum) steps_per_run_ = 0;
   if (steps_per_run_ == 0) {
@@ -127,18 +127,11 @@ void Trainer::run_epoch(double* losses, Poll poll) {
 Selection Trainer::order_rows() {
   const Selection rows = data_.rows();
   // The order within a batch that holds every row matters only to dropout's draw.
-  if (settings_.shuffle && rows.count > settings_.batch_size) {
-    order_.resize(rows.count);
-    settings_.randomness.shuffle(order_, epoch_, settings_.shuffle_block);
-    if (rows.order) {
-      for (Index& row : order_) row = rows[row];
-    }
-  } else if (rows.order || device_.is_host()) {
-    return rows;
-  } else if (order_.empty()) {
-    // A recorded run of steps can move on to other rows only through a list of them.
-    order_.resize(rows.count);
-    std::iota(order_.begin(), order_.end(), 0);
+  if (!settings_.shuffle || rows.count <= settings_.batch_size) return rows;
+  order_.resize(rows.count);
+  settings_.randomness.shuffle(order_, epoch_, settings_.shuffle_block);
+  if (rows.order) {
+    for (Index& row : order_) row = rows[row];
   }
   return {order_.data(), 0, rows.count};
 }

@@ -49,9 +49,17 @@ class Library:
 
     def adopt(self, like: Any, capsule: object, device: int) -> Any:
         result = Result(capsule, device)
-        if hasattr(like, "__array_namespace__"):
-            return like.__array_namespace__().from_dlpack(result)
-        return result
+        if not hasattr(like, "__array_namespace__"):
+            return result
+        xp = like.__array_namespace__()
+        ours = xp.from_dlpack(result)
+        if device < 0:
+            return ours
+        # JAX drops an array once its readers are queued, on a stream that our deleter cannot wait
+        # for. So it gets a copy of its own, and exporting that makes our stream wait for the copy.
+        theirs = xp.asarray(ours, copy=True)
+        self.export(theirs)
+        return theirs
 
     def readable(self, x: Any, name: str) -> Any:
         """A copy of `x` in a type and encoding that the kernels read."""

@@ -10,7 +10,13 @@ inline int ordinal = 0;
 
 Test agrees_on_extreme_logits, marks_labels_out_of_range, multiplies_large_tiles,
     multiplies_infinities, updates_many_tensors, scatters_columns_of_any_scale;
-Test feeds_rows, trains_as_the_cpu_does, runs_in_a_callers_graph, survives_a_lack_of_memory;
+Test feeds_rows, trains_as_the_cpu_does, replays_within_an_epoch, runs_in_a_callers_graph,
+    survives_a_lack_of_memory;
+
+Test keeps_only_spare_memory;
+
+// These have one case, and run on one card.
+inline constexpr NamedTest kSingleTests[] = {NAMED(keeps_only_spare_memory)};
 
 inline constexpr NamedTest kGpuTests[] = {
     NAMED(agrees_on_extreme_logits),
@@ -21,6 +27,7 @@ inline constexpr NamedTest kGpuTests[] = {
     NAMED(scatters_columns_of_any_scale),
     NAMED(feeds_rows),
     NAMED(trains_as_the_cpu_does),
+    NAMED(replays_within_an_epoch),
     NAMED(runs_in_a_callers_graph),
     NAMED(survives_a_lack_of_memory),
 };

@@ -48,6 +48,7 @@ int main(int argc, char** argv) try {
     const auto device = cuda::backend().open(ordinal, nullptr);
     passed &= run_tests(kDeviceTests, *device, names[ordinal].c_str(), cases);
     passed &= run_tests(kGpuTests, *device, names[ordinal].c_str(), (cases + 1) / 2);
+    if (ordinal == 0) passed &= run_tests(kSingleTests, *device, names[0].c_str(), 1);
   }
   return !passed;
 } catch (const std::exception& error) {

@@ -4,6 +4,7 @@
 #include "cpu/host.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/feed.hpp"
+#include "cuda/pool.hpp"
 #include "engine/trainer.hpp"
 #include "gpu_tests.hpp"
 #include "reference.hpp"
@@ -73,7 +74,7 @@ void trains_as_the_cpu_does(Device&) {
   const Array start = Array(DType::float64, 1, 400).randomize();
   // The larger penalty all but empties the weights at each step, which lazy sparse steps must meet.
   const TrainerSettings settings{.tuning = {{0.1, pick({0.0, 0.0, 0.5}), pick({0.1, 9.99})}},
-                                 .batch_size = pick({7, 16}),
+                                 .batch_size = pick({7, 16, deep ? 16 : 2}),
                                  .schedule = Schedule::cosine,
                                  .schedule_steps = 50,
                                  .shuffle = coin()};
@@ -103,6 +104,44 @@ void trains_as_the_cpu_does(Device&) {
       train(cuda::backend().open(ordinal, nullptr), cuda::backend().open(ordinal, side.handle()));
   expect_close("losses", actual.first, expected.first);
   expect_close("parameters", actual.second, expected.second, 1);
+}
+
+// Each step here adds its state's rate and its last row's value to its loss sum.
+void replays_within_an_epoch(Device& device) {
+  const Index batch = pick({1, 3}), count = 100 * batch + below(30), steps = ceil_div(count, batch);
+  const Array x = Array(DType::float64, count, 1).randomize();
+  const Rows rows(count, count);
+  const Array states = Array(DType::float64, steps, sizeof(StepState) / sizeof(double)).randomize();
+  const Array sums = Array(DType::float64, steps, 1).randomize(), gathered(x.dtype, batch, 1);
+  const Array expected = table(steps, 1, [&](Index step, Index) {
+    return sums(step) + states(step, 0) + x(rows[min((step + 1) * batch, count) - 1]);
+  });
+  const Index widths[] = {1, 1};
+  const Pass pass{.goal = Pass::Goal::descend,
+                  .model = {widths},
+                  .examples = {.rows = rows.selection()},
+                  .loss_sums = sums.at<double>(0),
+                  .steps = static_cast<const StepState*>(states.data),
+                  .batch_size = batch};
+
+  const auto cell = [](const double* at) {
+    return Matrix::packed(const_cast<double*>(at), DType::float64, 1);
+  };
+  int asked = 0;
+  const auto replayer = device.replayer();
+  replayer->run(0, pass, [&](const Pass& piece) {
+    ++asked;
+    for (Index step = 0; step < piece.step_count(); ++step) {
+      const Selection own = piece.examples.rows.window(step * batch, batch);
+      device.gather({x, own, {}, gathered.row_range({0, own.count})});
+      device.convert(
+          {cell(gathered.at<double>(own.count - 1)), cell(piece.loss_sums + step), true});
+      device.convert({cell(&piece.steps[step].rate), cell(piece.loss_sums + step), true});
+    }
+  });
+  device.wait();
+  expect(asked <= 3, "only the first piece, its recording and the odd end are asked for");
+  expect_close("sums", sums, expected);
 }
 
 // Both operations need scratch memory, and the graph is launched on new values.
@@ -137,6 +176,22 @@ void runs_in_a_callers_graph(Device&) {
   }
   cudaGraphExecDestroy(executable);
   cudaGraphDestroy(graph);
+}
+
+void keeps_only_spare_memory(Device&) {
+  const cuda::Current current(ordinal);
+  const cuda::Pool& pool = *cuda::Card::get(ordinal).pool;
+  constexpr Index kSpare = cuda::Pool::kSpareBytes, kScratch = 64 << 20;
+  {
+    const auto device = cuda::backend().open(ordinal, nullptr);
+    const auto x = on_host<Inputs>(DType::float32, 1, 1, false);
+    const auto feed = device->feed(x.features, true, {}, DType::float32);
+    const Buffer data(*device, kSpare, 1);
+    device->release(device->allocate(kScratch));
+    device->wait();
+    expect(pool.reserved_bytes() >= kSpare + kScratch, "scratch memory outlasts a wait");
+  }
+  expect(pool.reserved_bytes() < kSpare + kScratch, "the end of a fit gives back the excess");
 }
 
 void survives_a_lack_of_memory(Device& device) {

@@ -105,7 +105,9 @@ void cross_entropy(const Stream& stream, const Loss& op) {
   const Divisor divisor{mean ? double(op.targets.values.rows) : 1, label_weights.data()};
 
   const Index members = op.criterion.members;
-  const Teams teams(stream.card, op.outputs, members);
+  const Teams teams = with_stored_float(op.outputs.dtype, [&]<class S>() {
+    return Teams::plan(stream, cross_entropy_kernel<S>, op.outputs, members);
+  });
   const Index parts = teams.crews * teams.blocks;
   const bool adds_up = op.reduction != Reduction::none;
   const Scratch<double> partials(stream, adds_up ? parts * members : 0);

@@ -18,7 +18,19 @@ __global__ void gather_kernel(const Gather op, const Cells cells) {
   });
 }
 
+__global__ void stage_kernel(const Stage op, const Cells cells) {
+  cells.for_each([&](Index, Index i) {
+    op.staged_rows[i] = op.rows[i];
+    if (i < op.step_count) op.staged_steps[i] = op.steps[i];
+  });
+}
+
 }  // namespace
+
+void stage(const Stream& stream, const Stage& op) {
+  const Cells cells(1, op.rows.count);
+  launch(stream, stage_kernel, cells.grid(stream.card), op, cells);
+}
 
 void gather(const Stream& stream, const Gather& op) {
   const Cells cells(op.rows.count, ceil_div(op.from.cols, kQuad));

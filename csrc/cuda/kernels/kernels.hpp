@@ -28,6 +28,16 @@ bool narrow_pass(const Stream&, const Pass&);
 bool small_pass(const Stream&, const Pass&);
 bool sparse_pass(const Stream&, const Pass&);
 
+// Copies the row numbers and states of some steps to where a recorded graph will look for them.
+struct Stage {
+  Selection rows;
+  Index* staged_rows;
+  const StepState* steps;
+  StepState* staged_steps;
+  Index step_count;  // no more than the rows
+};
+void stage(const Stream&, const Stage&);
+
 // The architecture, such as 90, of the code that the current card will run.
 int compiled_architecture();
 

@@ -8,7 +8,7 @@ namespace fastlin::cuda {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kThreads = 256;
-inline constexpr int kPortableCluster = 8;  // any card with clusters can run this many blocks
+inline constexpr int kPortableCluster = 8;  // larger ones must be asked for
 
 // The least power of two that is at least `count`, within [1, most].
 FASTLIN_INLINE int power_of_two(Index count, int most) {

@@ -51,8 +51,18 @@ struct Teams {
   Index rounds = 0;  // of a row for each of a block's teams
   Index crews = 0;   // blocks or clusters that share those rounds, for each member
 
-  // For `members` rows side by side in each row of `x`.
-  Teams(const Card& card, const Matrix& x, Index members = 1) {
+  // For `members` rows side by side in each row of `x`. Part of a card, such as a MIG instance, may
+  // lack the processors for a cluster of the portable size.
+  template <class Kernel>
+  static Teams plan(const Stream& stream, Kernel* kernel, const Matrix& x, Index members = 1) {
+    Teams teams(stream.card, x, members, stream.card.clusters ? kPortableCluster : 1);
+    while (teams.blocks > 1 && !cluster_fits(stream, kernel, teams.grid(members))) {
+      teams = Teams(stream.card, x, members, teams.blocks / 2);
+    }
+    return teams;
+  }
+
+  Teams(const Card& card, const Matrix& x, Index members, int most_blocks) {
     constexpr int kPacksPerThread = 8;  // 64 KiB for the largest block, so that several can run
     const Index item = size_of(x.dtype), bytes = x.cols / members * item;
     const auto starts = reinterpret_cast<std::uintptr_t>(x.data) | x.row_stride * item | bytes;
@@ -61,8 +71,7 @@ struct Teams {
       lanes = power_of_two(ceil_div(packs, 4), kWarp);
     } else {
       lanes = threads = power_of_two(ceil_div(packs, kPacksPerThread), kMostThreads);
-      const Index wanted = ceil_div(packs, threads * kPacksPerThread);
-      if (card.clusters) blocks = power_of_two(wanted, kPortableCluster);
+      blocks = power_of_two(ceil_div(packs, threads * kPacksPerThread), most_blocks);
     }
     const Index room = (card.shared_bytes - kExchangeBytes) / (threads * 16);
     kept = static_cast<int>(max<Index>(min(ceil_div(packs, lanes * blocks), room), 1));

@@ -25,9 +25,10 @@ __global__ void __launch_bounds__(Teams::kMostThreads, 2)
 }  // namespace
 
 void softmax(const Stream& stream, const Softmax& op) {
-  const Teams teams(stream.card, op.x);
-  with_stored_float(op.x.dtype,
-                    [&]<class S>() { launch(stream, softmax_kernel<S>, teams.grid(), op, teams); });
+  with_stored_float(op.x.dtype, [&]<class S>() {
+    const Teams teams = Teams::plan(stream, softmax_kernel<S>, op.x);
+    launch(stream, softmax_kernel<S>, teams.grid(), op, teams);
+  });
 }
 
 }  // namespace fastlin::cuda

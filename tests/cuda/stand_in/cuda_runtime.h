@@ -73,12 +73,12 @@ enum cudaFuncAttribute {
   cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaFuncAttributeNonPortableClusterSizeAllowed,
 };
+enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold, cudaMemPoolAttrReservedMemCurrent };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed };
 enum cudaLaunchAttributeID { cudaLaunchAttributeCooperative, cudaLaunchAttributeClusterDimension };
 inline constexpr int cudaMemAllocationTypePinned = 1, cudaMemLocationTypeDevice = 1,
-                     cudaMemPoolAttrReleaseThreshold = 1, cudaStreamNonBlocking = 1,
-                     cudaEventDisableTiming = 1, cudaEnableDefault = 0;
+                     cudaStreamNonBlocking = 1, cudaEventDisableTiming = 1, cudaEnableDefault = 0;
 
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
@@ -129,7 +129,9 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int ordinal
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties);
-inline cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, int, void*) { return cudaSuccess; }
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void* value);
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t, cudaMemPoolAttr, void* value);
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, std::size_t keep);
 cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t, cudaStream_t);
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t);
 cudaError_t cudaMallocHost(void** memory, std::size_t bytes);
@@ -162,6 +164,7 @@ namespace stand_in {
 using Kernel = void (*)();
 
 int capability();  // of the current device, such as 90
+bool has_room(unsigned cluster, std::size_t shared_bytes);
 void set_attribute(Kernel, cudaFuncAttribute, int value);
 void launch(Kernel, const cudaLaunchConfig_t&, std::function<void()> thread);
 // Aborts if a kernel's argument holds the address of ordinary host memory.
@@ -183,8 +186,9 @@ inline cudaError_t cudaFuncSetAttribute(auto* kernel, cudaFuncAttribute which, i
   return cudaSuccess;
 }
 
-inline cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, auto*, const cudaLaunchConfig_t*) {
-  *clusters = stand_in::capability() >= 90;
+inline cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, auto*,
+                                                  const cudaLaunchConfig_t* config) {
+  *clusters = stand_in::has_room(config->attrs->val.clusterDim.x, config->dynamicSmemBytes);
   return cudaSuccess;
 }
 

@@ -44,7 +44,7 @@ struct CUmemPoolHandle_st {
   cudaDeviceProp properties;
   int processors, shared_bytes;
   CUstream_st default_stream;
-  std::size_t used = 0;
+  std::size_t used = 0, reserved = 0, release_threshold = 0;
   bool has_context = false;
 };
 
@@ -180,12 +180,26 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* prope
   return call([&] { *pool = &driver.cards[properties->location.id]; });
 }
 
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr which, void* value) {
+  require(which == cudaMemPoolAttrReleaseThreshold, "an attribute that cannot be set");
+  return call([&] { pool->release_threshold = *static_cast<std::uint64_t*>(value); });
+}
+
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr which, void* value) {
+  require(which == cudaMemPoolAttrReservedMemCurrent, "an attribute that is not modelled");
+  return call([&] { *static_cast<std::uint64_t*>(value) = pool->reserved; });
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, std::size_t keep) {
+  return call([&] { pool->reserved = std::max(pool->used, std::min(pool->reserved, keep)); });
+}
+
 cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t pool,
                                     cudaStream_t stream) {
   const std::lock_guard lock(driver.mutex);
   require(pool == &driver.cards[resolve(stream).ordinal], "a pool is used on another device");
   if (bytes > pool->properties.totalGlobalMem - pool->used) return cudaErrorMemoryAllocation;
-  pool->used += bytes;
+  pool->reserved = std::max(pool->reserved, pool->used += bytes);
 
   const std::size_t padded = (bytes + 63) / 64 * 64,
                     page_bytes = (padded + kPage - 1) / kPage * kPage;
@@ -252,7 +266,10 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return call([&] { reach(end_of(resolve(stream))); });
+  return call([&] {
+    reach(end_of(resolve(stream)));
+    cudaMemPoolTrimTo(&driver.cards[current], driver.cards[current].release_threshold);
+  });
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
@@ -305,6 +322,12 @@ int capability() {
   return 10 * driver.cards[current].properties.major + driver.cards[current].properties.minor;
 }
 
+// With so few processors, even a cluster of the portable size may not fit.
+bool has_room(unsigned cluster, std::size_t shared_bytes) {
+  const auto& card = driver.cards[current];
+  return cluster <= card.processors * (card.shared_bytes / std::max<std::size_t>(shared_bytes, 1));
+}
+
 void set_attribute(Kernel kernel, cudaFuncAttribute which, int value) {
   call([&] { driver.attributes[{current, kernel, which}] = value; });
 }
@@ -328,6 +351,7 @@ void launch(Kernel kernel, const cudaLaunchConfig_t& config, std::function<void(
   require(int(shape.shared_bytes) <= shared && shared <= card.shared_bytes,
           "too much shared memory");
   require(shape.cluster <= cluster && shape.blocks % shape.cluster == 0, "an invalid cluster");
+  require(has_room(shape.cluster, shape.shared_bytes), "a cluster does not fit on the card");
   require(!shape.cooperative || int(shape.blocks) <= card.processors,
           "a cooperative grid is too large");
   enqueue(config.stream, [shape, thread = std::move(thread)] { run_grid(shape, thread); });
@@ -350,23 +374,34 @@ void check_argument(const void* argument, std::size_t bytes) {
 
 }  // namespace stand_in
 
-// For the Python tests' arrays, which live on the first card.
+// For the Python tests' arrays. They live on the first card, and as JAX's do, on a stream that
+// fastlin does not know.
+static CUstream_st& array_stream = *new CUstream_st{0};
+
 #pragma GCC visibility push(default)
 extern "C" {
 
 void* stand_in_allocate(std::size_t bytes) {
   void* memory = nullptr;
   cudaSetDevice(0);
-  cudaMallocFromPoolAsync(&memory, bytes, &driver.cards[0], nullptr);
+  cudaMallocFromPoolAsync(&memory, bytes, &driver.cards[0], &array_stream);
   return memory;
 }
 
-void stand_in_free(void* memory) { cudaFreeAsync(memory, nullptr); }
+void stand_in_free(void* memory) { cudaFreeAsync(memory, &array_stream); }
 
-void stand_in_copy(void* to, const void* from, std::size_t bytes, bool to_device) {
-  cudaMemcpyAsync(to, from, bytes, to_device ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost,
-                  nullptr);
-  cudaStreamSynchronize(nullptr);
+// Only a copy to or from the host waits.
+void stand_in_copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  cudaMemcpyAsync(to, from, bytes, kind, &array_stream);
+  if (kind != cudaMemcpyDeviceToDevice) cudaStreamSynchronize(&array_stream);
+}
+
+void stand_in_finish_default_stream() { cudaStreamSynchronize(nullptr); }
+
+void stand_in_hold_back_default_stream() {
+  CUevent_st ready;
+  cudaEventRecord(&ready, &array_stream);
+  cudaStreamWaitEvent(nullptr, &ready, 0);
 }
 }
 #pragma GCC visibility pop
