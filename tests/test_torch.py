@@ -25,13 +25,13 @@ def _seeded():
     torch.set_num_threads(threads)
 
 
-def assert_close(actual, expected, dtype):
-    """`expected` is in float64."""
+def assert_close(actual, expected, dtype, terms=0.0):
+    """`expected` is in float64. `terms` is the size of any rounded terms that add up to it."""
     assert actual.dtype == dtype
     rounding = max(2 * torch.finfo(dtype).eps, 1e-14 if dtype == torch.float64 else 1e-5)
     largest = expected.abs().max().item() if expected.numel() else 0
     torch.testing.assert_close(
-        actual.double(), expected, rtol=0, atol=rounding * max(largest, 1e-3)
+        actual.double(), expected, rtol=0, atol=rounding * max(largest, terms, 1e-3)
     )
 
 
@@ -53,23 +53,46 @@ def draw_problem(rng, shape, dtype, device):
     return target.to(device), options
 
 
-def check_against_stock(rng, ours, stock, inputs, target, options):
+def sizes_of_terms(layer, target, options, upstream):
+    """For the loss and each gradient of a layer whose logits and their slopes are rounded."""
+    x, weight = layer[0].detach().reshape(-1, layer[0].shape[-1]), layer[1].detach()
+    logits = F.linear(*layer).detach()
+
+    def slopes_at(z):
+        z = z.clone().requires_grad_()
+        F.cross_entropy(z, target, **options).backward(upstream)
+        return z.grad.reshape(len(x), -1)
+
+    # A slope is itself a difference: the row's weight times a probability, less a target.
+    first_class = 100.0 * (torch.arange(len(weight), device=x.device) == 0)
+    row_weights = (slopes_at(logits + first_class) - slopes_at(logits - first_class))[:, :1]
+    slopes = 2 * row_weights * logits.softmax(-1) - slopes_at(logits)
+    rows = len(x) if options["reduction"] == "sum" else 1
+    sums = [rows * logits.abs(), slopes @ weight.abs(), slopes.T @ x.abs(), slopes.sum(0)]
+    return [total.max().item() for total in sums]
+
+
+def check_against_stock(rng, ours, stock, inputs, target, options, rounds_logits=False):
     def widened(value):
         is_float = torch.is_tensor(value) and value.is_floating_point()
         return value.detach().double().requires_grad_(value.requires_grad) if is_float else value
 
     dtype, wide_inputs = inputs[0].dtype, [widened(x) for x in inputs]
     loss = ours(*inputs, target, **options)
-    expected = stock(*wide_inputs, widened(target), **{k: widened(v) for k, v in options.items()})
-    assert_close(loss.detach(), expected.detach(), dtype)
+    wide_target, wide_options = widened(target), {k: widened(v) for k, v in options.items()}
+    expected = stock(*wide_inputs, wide_target, **wide_options)
     with torch.no_grad():
         assert torch.equal(ours(*inputs, target, **options), loss)
     upstream = torch.ones_like(loss) if rng.random() < 0.5 else torch.rand_like(loss)
     loss.backward(upstream)
     expected.backward(upstream.double())
-    for x, wide in zip(inputs, wide_inputs, strict=True):
+    terms = [0.0] * 4
+    if rounds_logits:
+        terms = sizes_of_terms(wide_inputs, wide_target, wide_options, upstream.double())
+    assert_close(loss.detach(), expected.detach(), dtype, terms[0])
+    for x, wide, size in zip(inputs, wide_inputs, terms[1:], strict=False):
         if x.requires_grad:
-            assert_close(x.grad, wide.grad, dtype)
+            assert_close(x.grad, wide.grad, dtype, size)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -106,7 +129,9 @@ def test_linear_cross_entropy_matches_stock(device, dtype, monkeypatch):
         if len(layer) == 3:
             functions = map(with_bias, functions)
         problem = draw_problem(rng, (*batch, classes), dtype, device)
-        check_against_stock(rng, *functions, layer, *problem)
+        # On a GPU, PyTorch's products give 16-bit layers 16-bit logits.
+        rounds_logits = device == "cuda" and dtype.itemsize == 2
+        check_against_stock(rng, *functions, layer, *problem, rounds_logits)
 
 
 def test_linear_cross_entropy_over_pytorchs_products(device, monkeypatch):
