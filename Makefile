@@ -4,7 +4,8 @@
 #   make test [ARGS=...]     run the tests
 #   make bench [ARGS=...]    run the benchmark; ARGS=--help lists its options
 #   make lint                ruff, mypy, clang-format and the layers' imports
-#   make test-gpu            test and time the GPU at hand, in the active environment, offline
+#   make test-gpu [ARGS=...] test and time the GPU at hand, in the active environment, offline
+#   make gpu-kit [ARGS=...]  gather the wheels and data for that, where there is a network
 #
 # PEERS=1 also installs PyTorch, JAX, MPI and Intel's scikit-learn extension: several gigabytes.
 # Without them, the tests and timings that need them are left out.
@@ -25,7 +26,7 @@ NATIVE := $(shell find csrc -type f) $(wildcard cmake/* CMakeLists.txt)
 FORMATTED := $(shell find $(wildcard benchmarks csrc examples include tests) -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 OPTIONAL := $(if $(filter 1,$(PEERS)),.venv/peers.group)
 
-.PHONY: demo test bench lint test-gpu install clean
+.PHONY: demo test bench lint test-gpu gpu-kit install clean
 
 demo: install
 	$(BIN)/python -m benchmarks.demo $(DATA)
@@ -45,7 +46,10 @@ lint: install .venv/lint.group $(OPTIONAL)
 	$(BIN)/mypy $(if $(wildcard .venv/lib/*/site-packages/torch),,--exclude fastlin/torch/)
 
 test-gpu:
-	tests/cuda/on-gpu.sh
+	$(PYTHON) tests/cuda/on_gpu.py $(ARGS)
+
+gpu-kit: install
+	$(BIN)/python tests/cuda/gather_kit.py $(ARGS)
 
 install: .venv/fastlin.$(FASTLIN_CUDA)
 
