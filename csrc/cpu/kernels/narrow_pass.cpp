@@ -21,9 +21,14 @@ namespace {
 
 using Goal = Pass::Goal;
 
-// Beyond this the outputs fill vectors well enough for the general path to win.
-constexpr Index kMostOutputs = 40;
 constexpr Index kFeatureGrain = 16;
+
+// The general path runs its vectors along the outputs, and wins once it wastes few of their lanes.
+bool is_narrow(const Pass& pass) {
+  const Index outputs = pass.model.outputs(), lanes = kVectorBytes / size_of(pass.model.real);
+  const bool wastes_lanes = outputs < 0.92 * round_up(outputs, lanes);
+  return outputs <= 40 || (outputs <= 64 && wastes_lanes && pass.goal == Goal::descend);
+}
 
 struct Plan {
   int workers;
@@ -155,7 +160,10 @@ class NarrowWorker {
 
   ChunkSource describe_source() const {
     const Matrix x = pass_.examples.features.dense.col_range(features_);
-    const bool readable = x.dtype == kDType<T> && Chunks::can_read(x, pass_.examples.rows);
+    // Rows a multiple of 4 KiB apart share their sets in L1 and evict each other. Each group of
+    // outputs reads them again, so with many outputs a copy at a better stride pays.
+    const bool is_aliased = descends_ && outputs_ > 16 && x.row_stride * sizeof(T) % 4096 == 0;
+    const bool readable = x.dtype == kDType<T> && !is_aliased && Chunks::can_read(x, pass_.examples.rows);
     const bool in_place = readable && (!model_.standardizer || (!descends_ && slice_.can_fold()));
     // Workers that share features must agree on the chunks, whatever their own slices' widths.
     const Index width =
@@ -308,7 +316,7 @@ class NarrowWorker {
 
 bool narrow_pass(const Pass& pass) {
   const Model& model = pass.model;
-  if (model.layers > 1 || pass.examples.features.sparse || model.outputs() > kMostOutputs)
+  if (model.layers > 1 || pass.examples.features.sparse || !is_narrow(pass))
     return false;
   // A few rows do not pay for setting up, or for transposing the weights of several outputs.
   const Index rows = pass.examples.rows.count;

@@ -233,7 +233,7 @@ void dot_rows(const Matrix& weights, const RowList<T>& x, const Matrix& out, Loo
   // turn. A block must not be so short that adding up the lanes outweighs it.
   constexpr Index W = kWidth<T>, kWeightBytes = kL1Bytes * 7 / 12, kRowBytes = kL1Bytes * 13 / 48;
   const Index outputs = weights.rows;
-  const Index most = max<Index>(kWeightBytes / sizeof(T) / outputs, 40 * W);
+  const Index most = max<Index>(kWeightBytes / sizeof(T) / outputs, 128 * W);
   const Index block =
       x.width <= most ? x.width : round_up(ceil_div(x.width, ceil_div(x.width, most)), W);
   const Index together = outputs <= kDotOutputs
