@@ -50,17 +50,19 @@ def run(model, X, offset=None):
 
 def check(model, X, **offset):
     answers, expected = run(model, X, **offset), model.predict(X, **offset)
+    narrow = hasattr(model, "members")  # an ensemble computes in float32, whatever its graph does
     if not hasattr(model, "classes_"):
         [prediction] = answers.values()
-        assert (prediction.shape, prediction.dtype) == (expected.shape, expected.dtype)
-        rounding = 1e-5 if expected.dtype == np.float32 else 1e-9
+        assert prediction.shape == expected.shape
+        assert narrow or prediction.dtype == expected.dtype
+        rounding = 1e-5 if narrow or expected.dtype == np.float32 else 1e-9
         assert_allclose(prediction, expected, rtol=0, atol=rounding * 4 * expected.std())
         return answers
     label, scores = answers.values()
     assert_array_equal(label, expected)
     assert label.shape == expected.shape
     if hasattr(model, "predict_proba"):
-        rounding = 2e-5 if scores.dtype == np.float32 else 1e-9
+        rounding = 2e-5 if narrow or scores.dtype == np.float32 else 1e-9
         assert_allclose(scores, model.predict_proba(X, **offset), rtol=rounding, atol=1e-30)
     return answers
 
@@ -151,6 +153,26 @@ def test_a_table_with_new_levels_and_new_gaps(kind, bins):
     check(model, new)
 
 
+@pytest.mark.parametrize(
+    ("kind", "settings", "target"),
+    [
+        (fl.TabularClassifier, {}, lambda y: np.where(y > 0, "yes", "no")),
+        (fl.TabularClassifier, {"bins": None}, lambda y: np.digitize(y, [-2, 2])),
+        (fl.TabularClassifier, {}, lambda y: y[:, None] > [-2, 0, 2]),
+        (fl.TabularClassifier, {"loss": "squared_error"}, lambda y: y > 0),
+        (fl.TabularRegressor, {}, lambda y: y + 50),
+        (fl.TabularRegressor, {"loss": "poisson"}, abs),
+    ],
+)
+def test_ensembles(kind, settings, target):
+    (X, y), (new, _) = people(), people(90, seed=1)
+    model = kind(members=3, hidden_layer_sizes=(8, 8), solver=fl.Adam(epochs=3), random_state=0)
+    model.set_params(**settings).fit(with_more_kinds(X), target(y), offset=0)
+    new.loc[::3, ["job", "town", "since"]] = ["pilot", None, None]
+    outputs = 3 if len(getattr(model, "classes_", ())) == 3 else 1
+    check(model, with_more_kinds(new), offset=features(90, outputs) / 9)
+
+
 def test_tables_of_one_kind_of_column():
     X, y = people()
     check(fl.LinearRegression().fit(X[["job", "town"]], y), X[["job", "town"]])
@@ -180,6 +202,8 @@ def test_a_column_keeps_a_name_that_the_graph_also_uses():
     [
         ("adult", "income", fl.LogisticRegression(bins=8)),
         ("credit_data", "Status", quick(fl.MLPClassifier, bins=4)),
+        ("lending_club", "Class", fl.TabularClassifier(members=2, random_state=0)),
+        ("diamonds", "price", fl.TabularRegressor(members=2, random_state=0)),
         ("ames", "Sale_Price", fl.LinearRegression(loss="gamma", l2=0.01)),
         ("kc_housing", "price", fl.LinearRegression(bins=6, l2=1e-4)),
     ],

@@ -43,6 +43,16 @@ def test_a_predictor_answers_as_its_model(kind, resumable, path):
         assert_same_answers(fl.load_predictor(path), model, given)
 
 
+@pytest.mark.parametrize("kind", [fl.TabularClassifier, fl.TabularRegressor])
+def test_an_ensemble(kind, path):
+    X, y = people()
+    model = kind(members=2, solver=fl.Adam(epochs=1)).fit(X, y.round().clip(-1, 1))
+    model.save(path, resumable=False)
+    assert_same_answers(fl.load_predictor(path), model, X)
+    weights = 2 * ((len(model.term_names_) + 128 + 3) * 128)
+    assert bytes_after_header(path) < 1.2 * 4 * weights
+
+
 def test_a_predictor_without_probabilities_and_one_from_0_1_0(path):
     X = features()
     model = quick(fl.MLPClassifier, loss="squared_error").fit(X, labels(X))

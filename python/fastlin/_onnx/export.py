@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from .._fitted.answers import LARGEST_LOG
+from .._fitted.ensemble import Ensemble
 from .._fitted.predictor import Predictor
 from .._fitted.state import Fitted
 from .._inputs.arrays import Array
@@ -23,7 +24,7 @@ def to_onnx(fitted: Fitted, name: str) -> onnx.ModelProto:
     offsets = _read_offsets(graph, fitted) if fitted.needs_offset else None
 
     answers = []
-    for member in getattr(predictor, "members", [predictor]):
+    for member in predictor.members if isinstance(predictor, Ensemble) else [predictor]:
         outputs = _outputs(graph, terms, member)
         if offsets:
             outputs = graph("Add", outputs, offsets)
