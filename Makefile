@@ -1,6 +1,6 @@
 # Each target does all its own set-up, in .venv.
 #
-#   make demo [DATA=mnist]   train on handwritten digits, beside NumPy
+#   make demo [DATA=mnist]   train on a table and on handwritten digits, beside peers
 #   make test [ARGS=...]     run the tests
 #   make bench [ARGS=...]    run the benchmark; ARGS=--help lists its options
 #   make lint                ruff, mypy, clang-format and the layers' imports
@@ -28,7 +28,7 @@ OPTIONAL := $(if $(filter 1,$(PEERS)),.venv/peers.group)
 
 .PHONY: demo test bench lint test-gpu gpu-kit install clean
 
-demo: install
+demo: install .venv/demo.group
 	$(BIN)/python -m benchmarks.demo $(DATA)
 
 test: install .venv/test.group $(OPTIONAL)

@@ -61,8 +61,10 @@ def test_rows_by_name_with_numpy_alone_and_no_data(tmp_path, monkeypatch):
 def test_demo():
     lines = run("benchmarks.demo").splitlines()
     accuracies = [float(line.split("|")[-2].strip(" %")) for line in lines if "% " in line]
-    assert len(accuracies) == 4
-    assert min(accuracies) > 93
+    (linear, curved, networks, trees), images = accuracies[:4], accuracies[4:]
+    assert linear < curved < networks > trees - 1
+    assert len(images) == 4
+    assert min(images) > 93
 
 
 @pytest.mark.parametrize("wrong", [1.1, float("nan")])
