@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^(<!-- not run -->\n)?```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-OPTIONAL = {"jax", "mpi4py", "torch"}
+OPTIONAL = {"jax", "mpi4py", "onnx", "onnxruntime", "torch"}
 WANTS_NETWORK = 77
 
 LAUNCHER = f"""
@@ -64,6 +64,24 @@ def test_page_runs(page, tmp_path, request):
             request.getfixturevalue(dataset)  # skips if FASTLIN_DATA lacks it
         pytest.fail("the page needs the network: mark that block with <!-- not run -->")
     assert result.returncode == 0, result.stderr
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_within_the_project_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!http)([^) ]+)\)", page.read_text(encoding="utf-8")):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {link}")
+    assert not broken
 
 
 def test_blocks_keep_their_lines_and_marked_ones_are_left_out():
