@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.model_selection import train_test_split
+from threadpoolctl import ThreadpoolController
 
 from benchmarks.datasets import Data, local_file
 from benchmarks.options import Options
@@ -23,6 +24,14 @@ def read(name: str, options: Options) -> Any:
 def as_categories(X: Any) -> Any:
     text = X.select_dtypes(exclude=["number", "bool", "category"])
     return X.astype(dict.fromkeys(text, "category")) if text.size else X
+
+
+_pools = cache(ThreadpoolController)
+
+
+def one_blas_thread() -> Any:
+    """glum is faster so, since BLAS then does not spin against its own OpenMP loops."""
+    return _pools().limit(limits=1, user_api="blas")
 
 
 def split(X: Any, y: np.ndarray, source: str) -> Data:

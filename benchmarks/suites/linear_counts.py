@@ -59,7 +59,8 @@ def by_glum(loss: str, data: Policies, **options: Any) -> Any:
     model = GeneralizedLinearRegressor(
         family=family, link="log", alpha=0, drop_first=True, robust=False, expected_information=True
     )
-    return model.fit(data.X, data.y, **data.given, **options)
+    with tables.one_blas_thread():
+        return model.fit(data.X, data.y, **data.given, **options)
 
 
 def glm(options: Options, loss: str) -> Contest:

@@ -9,7 +9,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from threadpoolctl import ThreadpoolController
 
 import fastlin as fl
 from benchmarks import tables
@@ -29,19 +28,14 @@ def pipeline() -> Any:
 
 
 def by_glum(X: Any, y: Any) -> Callable[[], Any]:
-    """glum takes only categories, so any text is converted on its clock.
-
-    It is faster with BLAS on one thread, which then does not spin against its own OpenMP loops.
-    """
+    """glum takes only categories, so any text is converted on its clock."""
     from glum import GeneralizedLinearRegressor
-
-    pools = ThreadpoolController()
 
     def fit() -> Any:
         model = GeneralizedLinearRegressor(
             family="binomial", alpha=1 / len(y), l1_ratio=0, cat_missing_method="convert"
         )
-        with pools.limit(limits=1, user_api="blas"):
+        with tables.one_blas_thread():
             return model.fit(tables.as_categories(X), y)
 
     return fit
