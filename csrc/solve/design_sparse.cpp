@@ -128,9 +128,13 @@ class SparseDesign final : public Design {
       for (Index begin = 0; begin < rows.count; begin += kTileRows) {
         cpu::Scratch staged;
         const auto tile = x.stage(rows.window(begin, kTileRows), staged);
-        Entry* const row = staged.take<Entry>(tile.starts[tile.rows] + 1 + design.targets_);
+        // The whole tile is written first. A column that is read straight after it was stored
+        // holds up every sum that it addresses, and the Gram matrix takes four times as long.
+        const Index extra = design.ones_ + design.targets_;
+        Entry* const entries = staged.take<Entry>(tile.starts[tile.rows] + tile.rows * extra);
+        const auto start = [&](Index i) { return entries + tile.starts[i] + i * extra; };
         for (Index i = 0; i < tile.rows; ++i) {
-          Entry* end = row;
+          Entry* end = start(i);
           for (Index e = tile.starts[i]; e < tile.starts[i + 1]; ++e)
             *end++ = {tile.columns[e], tile.values[e]};
           if (design.ones_) *end++ = {design.features_, 1};
@@ -139,8 +143,8 @@ class SparseDesign final : public Design {
             const Index at = design.features_ + t;
             *end++ = {first_target + t, (y - design.shift_[at]) * design.scale_[at]};
           }
-          body(begin + i, Entries(row, end));
         }
+        for (Index i = 0; i < tile.rows; ++i) body(begin + i, Entries(start(i), start(i + 1)));
       }
     }
 
@@ -188,6 +192,7 @@ class SparseDesign final : public Design {
               continue;
             }
             double* pairs = &sums.pairs[j * n];
+#pragma GCC unroll 4
             for (const auto [k, other] : row.subspan(e)) pairs[k] += weighted * other;
           }
         });
