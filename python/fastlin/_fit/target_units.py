@@ -18,6 +18,7 @@ from .standardize import check_squares
 
 _DEVIATIONS_PER_MAD = 1.482602218505602  # of a normal distribution
 _SKETCH_POINTS = 256
+_SAMPLE_ROWS = 1 << 15
 _FAR = 256  # spreads from zero, where float32 has lost a third of its bits
 
 
@@ -137,10 +138,12 @@ def _less_offsets(examples: Examples) -> Array:
 
 
 def _log_mean_exposure(examples: Examples, ranks: Ranks) -> Floats | float:
-    """log(mean(exp(offset))), without overflow."""
-    offsets, weights = examples.own(examples.offsets), examples.own(examples.weights)
-    if offsets is None:
+    """log(mean(exp(offset))) over a sample of the rows, without overflow."""
+    if examples.offsets is None:
         return 0.0
+    examples = examples.part(np.arange(0, examples.rows, 1 + examples.rows // _SAMPLE_ROWS))
+    offsets, weights = examples.own(examples.offsets), examples.own(examples.weights)
+    assert offsets is not None
     largest = np.max(ranks.gather(offsets.max(axis=0, initial=-np.inf)), axis=0)
     exposures = np.exp(offsets - largest)
     total = (exposures if weights is None else exposures * weights[:, None]).sum(axis=0)

@@ -32,6 +32,8 @@ def weigh(
     examples: Examples, factors: Floats | None, weighting: Weighting, ranks: Ranks
 ) -> Weights:
     given = np.ones(examples.rows) if examples.weights is None else examples.weights
+    if all(ranks.gather(examples.weights is None and factors is None and examples.rows > 0)):
+        return Weights(given, given, sum(ranks.gather(examples.rows)), [])
     combined = examples._replace(weights=given).weighted(factors).weights
     assert combined is not None
     if not any(ranks.gather(combined.any())):
