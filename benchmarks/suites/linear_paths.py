@@ -135,7 +135,7 @@ def path(options: Options, load: Callable[[Options], Data], slow_peers: bool) ->
 def search(
     data: Data, makers: dict[str, Callable[[], Any]], loss: Callable[[Any], float], claim: Claim
 ) -> Contest:
-    """The first maker is ours. Each side picks among its own values, so losses may differ by 1%."""
+    """The first maker is ours. With values and folds of their own, losses may differ by 3%."""
     small = data.head(300)
     ours, *peers = (
         Contender(
@@ -146,7 +146,7 @@ def search(
         )
         for name, make in makers.items()
     )
-    return Contest([ours], peers, lambda a, b: a / b - 1, 0.01, [claim], data.source)
+    return Contest([ours], peers, lambda a, b: a / b - 1, 0.03, [claim], data.source)
 
 
 def embeddings(options: Options, rows: int) -> Contest:

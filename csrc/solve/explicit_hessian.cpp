@@ -143,10 +143,16 @@ bool suits_explicit_hessian(const Objective& objective, Index fits) {
   constexpr double kAlwaysAffordable = 1e10, kPassesForEachFit = 10;
   if (objective.inputs() * objective.outputs() > kMostParameters) return false;
   const Prices prices(objective);
-  // On sparse rows the alternative is coordinate descent, whose sweeps are cheap.
-  const double least =
-      suits_coordinate_descent(objective) ? kAlwaysAffordable / 50 : kAlwaysAffordable;
-  return build_price(objective, prices) <= max(least, kPassesForEachFit * fits * prices.iteration);
+  const double price = build_price(objective, prices);
+  // On many rows L-BFGS needs few passes, and estimates its Hessian from a sample of them.
+  const bool tall = prices.rows > 8.0 * objective.inputs() * objective.outputs();
+  if (fits == 1 && tall && !suits_coordinate_descent(objective))
+    return price <= max(kAlwaysAffordable / 20, objective.loss().quadratic * 5 * prices.iteration);
+  // On sparse rows the alternative is coordinate descent, whose sweeps are cheap. With several
+  // outputs the Hessian is mostly zeros, or has to be built many times.
+  const bool has_rival = suits_coordinate_descent(objective) || objective.outputs() > 1;
+  const double least = kAlwaysAffordable / (has_rival ? 50 : 1);
+  return price <= max(least, kPassesForEachFit * fits * prices.iteration);
 }
 
 template <class T>

@@ -47,7 +47,7 @@ class ProximalNewton final : public Minimizer {
  private:
   void evaluate(Poll poll) {
     evaluator_.evaluate(here_, poll);
-    largest_value_ = 0;
+    largest_value_ = unchecked_ = 0;
   }
 
   bool descend(const Search& search, Index& iterations) {
@@ -67,9 +67,12 @@ class ProximalNewton final : public Minimizer {
       // goal, this step is the last, and is too small to need checking.
       const double ratio = decrement / previous;
       const double next = decrement * (previous == kInfinity ? 1 : max(2 * ratio, 0.01));
+      // Along a path such steps add up, and the model is good to only a tenth of their length.
+      unchecked_ += std::sqrt(max(decrement, 0.0));
+      const bool near = unchecked_ * unchecked_ <= 100 * goal;
       const auto* prediction = model_->prediction();
       bool done;
-      if (prediction && (quadratic || (next <= goal && is_stationary()))) {
+      if (prediction && (quadratic || (next <= goal && near && is_stationary()))) {
         take_on_trust(*prediction, slope);
         // The model gives only the total loss, and as a difference. Where that has cancelled most
         // digits, so has the gradient.
@@ -86,6 +89,7 @@ class ProximalNewton final : public Minimizer {
           continue;
         }
         std::swap(here_, trial_);
+        unchecked_ = 0;
         trail.add(step);
         judge_model(step, ratio, iterations);
         done = ((step.length == 1 && max(next, decrement / 4) <= goal) ||
@@ -104,7 +108,8 @@ class ProximalNewton final : public Minimizer {
   // A fresh model needs two steps from a nearby start. Any more count against this one, and a slow
   // or shortened one counts as all the further ones that it promises.
   void judge_model(const Step& step, double ratio, Index earlier_steps) {
-    wasted_ += (earlier_steps >= 2) * step.passes + (ratio > 0.1 || step.length != 1) * 6;
+    wasted_ += (earlier_steps >= 2) * step.passes + (ratio > 0.1) * 2 +
+               (ratio > 0.3 || step.length != 1) * 4;
     outlier_share_ = step.length < 1 ? min(8 * outlier_share_, 1.0) : max(outlier_share_ / 4, 1e-6);
   }
 
@@ -154,8 +159,9 @@ class ProximalNewton final : public Minimizer {
   Point<T> here_, trial_;
   Parameters returned_;
   bool built_ = false;
-  double wasted_ = 0;         // passes that a fresh model would have saved
-  double largest_value_ = 0;  // since the last pass
+  double wasted_ = 0;  // passes that a fresh model would have saved
+  // Since the last pass: the greatest value of the objective, and the length of the steps.
+  double largest_value_ = 0, unchecked_ = 0;
   double outlier_share_ = 0.2;
 };
 

@@ -216,6 +216,8 @@ class WorkingSet final : public Minimizer {
 std::unique_ptr<Minimizer> working_set(const Objective& objective, const Search& search) {
   if (objective.features() < kFewestFeatures || !ColumnSubset::can_read(objective.data))
     return nullptr;
+  // A single fit on many rows takes too few passes to pay for copies.
+  if (search.fits == 1 && objective.data.rows().count > 8 * objective.features()) return nullptr;
   // Here one Gram matrix serves the whole path.
   const bool tall_path = search.fits > 1 && objective.data.rows().count >= objective.features();
   if (tall_path && objective.loss().quadratic && suits_explicit_hessian(objective, search.fits))

@@ -34,7 +34,7 @@ from .progress import Bar
 
 _CLEAR_RISE = 1.02  # of the loss, over the best so far
 _LOOSER = 10  # a fold's tolerance, beside the final fit's: its loss is needed to few digits
-_LARGE = 5e6  # rows × parameters, from which folds are first fitted more loosely still
+_LARGE = 5e6  # rows × parameters, from which folds may first be fitted more loosely still
 _CLOSE = 1.003  # two losses that such rough fits cannot tell apart
 
 
@@ -117,10 +117,10 @@ class _Search:
         self._paths = [
             Path(fold.problem, penalty, plan, len(plan), self.solver) for fold in self._folds
         ]
-        self._rough = (
-            problem.rows * problem.architecture.size > _LARGE
-            and not problem.architecture.least_squares
-        )
+        # The rows settle the parameters only to about √(parameters / rows).
+        size, self._tol = problem.architecture.size, self.solver.tol
+        if problem.rows * size > _LARGE and not problem.architecture.least_squares:
+            self._tol *= min(max(30 * math.sqrt(size / problem.rows), 1), _LOOSER)
         self._bar, self._planned, self._done = bar, len(plan) * len(self._folds), 0
         self._optima: dict[
             float, list[Floats]
@@ -144,7 +144,7 @@ class _Search:
 
     def go_on(self, values: Sequence[float], *, exactly: bool = False) -> None:
         points, losses = [], []
-        tol = self.solver.tol * (_LOOSER if self._rough and not exactly else 1)
+        tol = self.solver.tol if exactly else self._tol
         for fold, path in zip(self._folds, self._paths, strict=True):
             points.append(path.follow(values, tol))
             losses.append(fold.losses(points[-1]))
@@ -173,14 +173,18 @@ class _Search:
 
     def settle_close_call(self) -> None:
         best, *others = sorted(self.losses, key=self.mean)[:2]
-        if self._rough and others and self.mean(others[0]) < _CLOSE * self.mean(best):
+        if (
+            self._tol > self.solver.tol
+            and others
+            and self.mean(others[0]) < _CLOSE * self.mean(best)
+        ):
             for value in (best, *others):
                 self.jump_to(value, exactly=True)
 
 
 def _search_l1(problem: Problem, pairs: Sequence[tuple[Array, Array]], bar: Bar) -> _Search:
     # A least-squares path makes few passes, however many values it has.
-    count = VALUES if problem.architecture.least_squares else 1 + VALUES // 3
+    count = VALUES if problem.architecture.least_squares else 1 + VALUES // 5
     plan = l1_values(problem, count)[1].tolist()
     search = _Search(problem, pairs, "l1", plan, bar)
     for values in in_chunks(plan):
