@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -50,14 +49,13 @@ def descend(
     ]
 
     may_retry = is_auto(solver.lr) and caution < _MOST_CAUTION
-    untrained = cache(lambda: _untrained_loss(problem))
     outcomes: list[Fitted | DivergenceError] = []
     for at, fitted in enumerate(run.snapshots(histories, copy=False)):
         loss = losses[:, at]
         if patience and patience.best and math.isfinite(loss[-1]):
             loss = loss[: patience.best.iterations]
             fitted = patience.best._replace(iterations=fitted.iterations, history=fitted.history)
-        epoch = _diverged_in(fitted, loss, step_losses[0, 0, at], untrained, strict=may_retry)
+        epoch = _diverged_in(problem, fitted, loss, step_losses[0, 0, at], strict=may_retry)
         if epoch is None and not stopped:
             warn_if_unconverged(problem, members[at], fitted.predictor.parameters, run.done)
         outcomes.append(divergence(problem, run.schedule.rates[at], epoch) if epoch else fitted)
@@ -110,14 +108,14 @@ def _train(
 
 
 def _diverged_in(
-    fitted: Fitted, losses: Floats, first: float, untrained: Callable[[], float], *, strict: bool
+    problem: Problem, fitted: Fitted, losses: Floats, first: float, *, strict: bool
 ) -> int | None:
     """The epoch, counted from 1, in which the loss blew up, if it did."""
     finite = math.isfinite(losses[-1]) and _core.all_finite(fitted.predictor.parameters)
     judged, limit = (losses.max(), _STUMBLE) if strict else (losses[-1], _BLOW_UP)
     if finite and judged <= limit * float(first):
         return None
-    ceiling = limit * max(float(first), untrained())
+    ceiling = limit * max(float(first), _untrained_loss(problem))
     if finite and judged <= ceiling:
         return None
     beyond = np.flatnonzero(~(losses <= ceiling))

@@ -189,15 +189,16 @@ def _scale_targets(
     centre: bool,
     incremental: bool,
 ) -> tuple[Architecture, Seen, TargetUnits]:
-    loss = architecture.criterion
+    loss, values = architecture.criterion, training.targets.values
+    wide = values is not None and (values.dtype.itemsize > 4 or values.dtype.kind in "iu")
+    if not (centre or settings.standardizes or wide or incremental or loss.link == "log"):
+        return architecture, seen, TargetUnits()
     robust = loss.target_scale == "robust" and seen.rules > 1
     summary = summarize_targets(
         training, architecture, ranks, seen.targets, seen.target_sketch, robust=robust
     )
     if loss.link == "log" and not incremental and not summary.centre.all():
         raise ValueError(f"y is 0 in every row, so the {loss.name} loss has no minimum")
-    values = training.targets.values
-    wide = values is not None and (values.dtype.itemsize > 4 or values.dtype.kind in "iu")
     if wide and loss.link == "identity" and summary.far_from_zero:
         float64 = architecture.float64 or not centre
         architecture = architecture._replace(float64=float64, float64_outputs=True)

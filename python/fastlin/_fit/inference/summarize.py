@@ -142,7 +142,8 @@ def _likelihoods(
     outputs = outputs + np.log(factor) if loss.link == "log" else outputs * factor
     targets = targets * factor
     return [
-        Likelihood.pointwise(loss, outputs[:, at, None], targets[:, at, None]) for at in range(len(factor))
+        Likelihood.pointwise(loss, outputs[:, at, None], targets[:, at, None])
+        for at in range(len(factor))
     ]
 
 
