@@ -4,7 +4,7 @@ A path's check is its mean objective, and a search's its test loss.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -91,7 +91,7 @@ def by_skglm(X: np.ndarray, y: np.ndarray, values: np.ndarray) -> Weights:
     return weights.T, np.full(len(values), y.mean())
 
 
-def path(options: Options, load: Callable[[Options], Data], slow_peers: bool) -> Contest:
+def path(options: Options, load: Callable[[Options], Data], rivals: Sequence[str]) -> Contest:
     data = load(options)
     X, y, logistic = data.X, data.y, data.y.dtype.kind == "i"
     model = (fl.LogisticRegression if logistic else fl.LinearRegression)(
@@ -113,11 +113,12 @@ def path(options: Options, load: Callable[[Options], Data], slow_peers: bool) ->
         )
         return float(np.mean(losses.mean(axis=0) + values * abs(weights).sum(axis=1)))
 
-    calls: dict[str, Any] = {"glmnet": partial(by_glmnet, logistic=logistic)}
-    if not logistic:
-        calls |= {"sklearn": by_sklearn} | (
-            {"celer": by_celer, "skglm": by_skglm} if slow_peers else {}
-        )
+    calls: dict[str, Any] = {
+        "glmnet": partial(by_glmnet, logistic=logistic),
+        "sklearn": by_sklearn,
+        "celer": by_celer,
+        "skglm": by_skglm,
+    }
     peers = [
         Contender(
             name.replace("sklearn", "scikit-learn"),
@@ -126,14 +127,18 @@ def path(options: Options, load: Callable[[Options], Data], slow_peers: bool) ->
             partial(quietly, call, by_columns, y, values[:3]),
         )
         for name, call in calls.items()
-        if options.has(name)
+        if name in rivals and options.has(name)
     ]
     contender = Contender("fastlin", ours, objective)
     return Contest([contender], peers, lambda a, b: a / b - 1, 1e-6, [Claim(2, 4)], data.source)
 
 
 def search(
-    data: Data, makers: dict[str, Callable[[], Any]], loss: Callable[[Any], float], claim: Claim
+    options: Options,
+    data: Data,
+    makers: dict[str, Callable[[], Any]],
+    loss: Callable[[Any], float],
+    claim: Claim,
 ) -> Contest:
     """The first maker is ours. With values and folds of their own, losses may differ by 3%."""
     small = data.head(300)
@@ -146,7 +151,8 @@ def search(
         )
         for name, make in makers.items()
     )
-    return Contest([ours], peers, lambda a, b: a / b - 1, 0.03, [claim], data.source)
+    tolerance = 0.2 if options.quick else 0.03  # a quick run has too few rows to choose by
+    return Contest([ours], peers, lambda a, b: a / b - 1, tolerance, [claim], data.source)
 
 
 def embeddings(options: Options, rows: int) -> Contest:
@@ -167,7 +173,7 @@ def embeddings(options: Options, rows: int) -> Contest:
     def loss(model: Any) -> float:
         return float(metrics.log_loss(data.y_test, model.predict_proba(data.X_test)))
 
-    return search(data, makers, loss, Claim(10, 20))
+    return search(options, data, makers, loss, Claim(10, 20))
 
 
 def ridge(options: Options, rows: int, columns: int) -> Contest:
@@ -181,7 +187,7 @@ def ridge(options: Options, rows: int, columns: int) -> Contest:
     def loss(model: Any) -> float:
         return float(metrics.mean_squared_error(data.y_test, model.predict(data.X_test)))
 
-    return search(data, makers, loss, Claim(2, 5))
+    return search(options, data, makers, loss, Claim(2, 5))
 
 
 def poisson(options: Options) -> Contest:
@@ -210,17 +216,20 @@ def poisson(options: Options) -> Contest:
 def cases(options: Options) -> list[Case]:
     if not (options.has("pandas") and options.has("sklearn")):
         return []
-    # Where rows outnumber columns, celer and skglm take many times as long as the other peers.
-    paths = {
-        "lasso path ames": (ames, False),
-        "lasso path 10000x1000": (partial(correlated, 10_000, 1000), False),
-        "lasso path genes": (genes, True),
-        "lasso path 102x12600": (partial(correlated, 102, 12_600), True),
-        "lasso path 1000x20000": (partial(correlated, 1000, 20_000), True),
+    # celer and skglm are made for wide rows. At 1000 × 20000 scikit-learn takes minutes.
+    tall, wide = ("glmnet", "sklearn"), ("glmnet", "celer", "skglm", "sklearn")
+    paths: dict[str, tuple[Callable[[Options], Data], Sequence[str]]] = {
+        "lasso path ames": (ames, tall),
+        "lasso path 10000x1000": (partial(correlated, 10_000, 1000), tall),
+        "lasso path genes": (genes, wide),
+        "lasso path 102x12600": (partial(correlated, 102, 12_600), wide),
     }
     if options.has("glmnet"):
-        paths["logistic path genes"] = partial(genes, classes=True), False
-        paths["logistic path 10000x1000"] = partial(correlated, 10_000, 1000, classes=True), False
+        paths |= {
+            "lasso path 1000x20000": (partial(correlated, 1000, 20_000), wide[:-1]),
+            "logistic path genes": (partial(genes, classes=True), wide[:1]),
+            "logistic path 10000x1000": (partial(correlated, 10_000, 1000, classes=True), wide[:1]),
+        }
     return [
         *([Case("poisson cv fremtpl2", partial(poisson, options))] if options.has("glum") else []),
         *(Case(name, partial(path, options, *how)) for name, how in paths.items()),
