@@ -20,6 +20,7 @@ ROWS = [
     *["logistic*", "mlp mnist"],
     *["sweep*", "* SGD", "mpi"],
     *["table adult, text", "table * one row"],
+    "text 77*",
     "00*",
 ]
 

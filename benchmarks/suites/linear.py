@@ -2,12 +2,13 @@
 
 from benchmarks.contest import Case
 from benchmarks.options import Options
-from benchmarks.suites import linear_counts, linear_paths, linear_tables
+from benchmarks.suites import linear_classes, linear_counts, linear_paths, linear_tables
 
 PARTS = (
     linear_tables,
     linear_counts,
     linear_paths,
+    linear_classes,
 )
 
 

@@ -15,6 +15,9 @@ struct Blend {
   const T *added, *weights = nullptr, *probe = nullptr;
 };
 
+template <class T>
+struct DualSteps;
+
 // The part of the CPU device that is the same for every instruction set.
 class Host : public Device {
  public:
@@ -34,6 +37,11 @@ class Host : public Device {
   // The same bits under every instruction set and thread count, so that MPI ranks stay in step.
   virtual double blend(const Blend<float>&) = 0;
   virtual double blend(const Blend<double>&) = 0;
+
+  virtual void dual_steps(const DualSteps<float>&) = 0;
+  virtual void dual_steps(const DualSteps<double>&) = 0;
+
+  int vector_bytes() const { return vector_bytes_; }
 
  protected:
   explicit Host(int vector_bytes);

@@ -64,6 +64,7 @@ std::unique_ptr<Minimizer> direct_minimizer(const Objective& objective, const Se
 std::unique_ptr<Minimizer> choose_minimizer(const Objective& objective, const Search& search) {
   if (objective.is_linear() && objective.ranks.size == 1) {
     if (objective.penalty.l1 == 0) {
+      if (auto method = dual_ascent(objective, search)) return method;
       if (auto method = row_span(objective, search)) return method;
       if (auto method = lone_columns(objective, search)) return method;
     } else if (!objective.loss().kinked) {

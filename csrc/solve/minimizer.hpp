@@ -65,6 +65,7 @@ std::unique_ptr<Minimizer> lbfgs(const Objective&);
 std::unique_ptr<Minimizer> proximal_newton(const Objective&, const Search&);
 std::unique_ptr<Minimizer> working_set(const Objective&, const Search&);
 std::unique_ptr<Minimizer> smoothing(const Objective&);
+std::unique_ptr<Minimizer> dual_ascent(const Objective&, const Search&);
 std::unique_ptr<Minimizer> row_span(const Objective&, const Search&);
 std::unique_ptr<Minimizer> lone_columns(const Objective&, const Search&);
 

@@ -22,6 +22,8 @@ void update(const Update&);
 void column_statistics(const ColumnStatistics&);
 double blend(const Blend<float>&);
 double blend(const Blend<double>&);
+template <class T>
+void dual_steps(const DualSteps<T>&);
 
 // Fused passes for linear models. Each returns false for a pass that is not its kind.
 bool narrow_pass(const Pass&);
