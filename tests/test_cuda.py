@@ -94,6 +94,52 @@ def test_a_fit_agrees_with_the_cpu_and_repeats_its_bits(device, path, dtype, tol
 
 
 @only_cuda
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "tweedie", "quantile"])
+@pytest.mark.parametrize(
+    ("kind", "settings", "layout"),
+    [
+        (fl.LinearRegression, {}, np.asarray),
+        (fl.LinearRegression, {}, sparse.csr_array),
+        (fl.MLPRegressor, {"hidden_layer_sizes": (5,)}, np.asarray),
+        (fl.MLPRegressor, {"hidden_layer_sizes": (5,)}, sparse.csr_array),
+    ],
+    ids=["narrow", "sparse", "small", "layered"],
+)
+def test_each_path_takes_each_loss_with_offsets(device, loss, kind, settings, layout):
+    rng = np.random.default_rng(0)
+    X, y, offset = layout(rng.normal(size=(20, 12))), rng.gamma(2, size=20), rng.normal(size=20)
+    solver = fl.SGD(lr=0.01, batch_size=8, epochs=1)
+    actual, expected = (
+        kind(loss=loss, solver=solver, device=place, random_state=0, **settings).fit(
+            X, y, offset=offset
+        )
+        for place in (device, "cpu")
+    )
+    assert_allclose(actual.history_["step_loss"], expected.history_["step_loss"], rtol=1e-9)
+    assert_allclose(weights_of(actual), weights_of(expected), rtol=0, atol=1e-10)
+
+
+@only_cuda
+def test_an_ensemble_of_regressors_agrees_with_the_cpu(device):
+    X, y = problem(fl.LinearRegression, rows=40, columns=3)
+    solver = fl.Adam(lr=0.01, batch_size=20, epochs=2)
+    settings = {"members": 2, "hidden_layer_sizes": (5,), "solver": solver, "random_state": 0}
+    actual, expected = (fl.TabularRegressor(device=place, **settings) for place in (device, "cpu"))
+    assert_allclose(actual.fit(X, y).predict(X), expected.fit(X, y).predict(X), rtol=1e-4)
+
+
+@only_cuda
+def test_bfloat16_precision_is_tf32_on_a_gpu(device):
+    X, y = problem(fl.MLPClassifier, rows=16)
+    settings = {"solver": SGD, "device": device, "random_state": 0, **DEEP}
+    bf16, tf32 = (
+        weights_of(fl.MLPClassifier(precision=precision, **settings).fit(X.astype(np.float32), y))
+        for precision in ("bf16", "tf32")
+    )
+    assert_array_equal(bf16, tf32)
+
+
+@only_cuda
 def test_a_result_outlives_the_readers_that_its_library_has_queued(device):
     if not cuda_stand_in.runtime:
         pytest.skip("needs the stand-in's arrays; tests/test_jax.py has JAX's")
