@@ -24,7 +24,7 @@ double build_price(const Objective& objective, const Prices& prices) {
 
 template <class T>
 class ExplicitHessian final : public QuadraticModel<T> {
-  using Prediction = QuadraticModel<T>::Prediction;
+  using Prediction = typename QuadraticModel<T>::Prediction;
 
  public:
   explicit ExplicitHessian(const Evaluator<T>& evaluator)

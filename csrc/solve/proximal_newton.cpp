@@ -137,7 +137,7 @@ class ProximalNewton final : public Minimizer {
   }
 
   // Takes the whole step, and believes the model about what is there.
-  void take_on_trust(const QuadraticModel<T>::Prediction& prediction, double slope) {
+  void take_on_trust(const typename QuadraticModel<T>::Prediction& prediction, double slope) {
     largest_value_ = max(largest_value_, here_.smooth);
     double end_slope = 0;
     for (Index i = 0; i < evaluator_.size(); ++i) {
