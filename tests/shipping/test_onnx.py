@@ -219,7 +219,7 @@ def test_real_tables(name, target, model):
 
 
 @pytest.mark.parametrize("kind", [fl.TabularClassifier, fl.TabularRegressor])
-def test_ensembles(kind):
+def test_an_ensemble_with_no_offset(kind):
     X, y = people()
     model = kind(members=2, hidden_layer_sizes=8, solver=fl.Adam(epochs=3), random_state=0)
     classifies = kind is fl.TabularClassifier

@@ -107,10 +107,8 @@ def binary_cross_entropy_with_logits(
 
     # Widened first, so that a GradScaler's factor comes before float16 rounds the gradient.
     real = float64 if float64 in (input.dtype, dtype) else float32
-    loss = _apply(input.to(real), (target.to(real), weight, pos_weight, reduction))
-    if not torch.is_autocast_enabled(input.device.type):
-        loss = loss.to(dtype)
-    return loss
+    wide: Tensor = _apply(input.to(real), (target.to(real), weight, pos_weight, reduction))
+    return wide if torch.is_autocast_enabled(input.device.type) else wide.to(dtype)
 
 
 class BCEWithLogitsLoss(torch.nn.BCEWithLogitsLoss):
