@@ -100,7 +100,7 @@ def test_digit_photo(run):
 def test_digit_photo_explains_a_blank_page(run):
     Image.new("L", (50, 50), 200).save("blank.png")
     with pytest.raises(SystemExit, match=r"blank\.png shows no digit"):
-        run("digit_photo", "insurance_pricing", "blank.png")
+        run("digit_photo", "blank.png")
 
 
 def test_pandas_table_regresses_a_number(run):

@@ -48,7 +48,14 @@ def logistic(options: Options, load: Callable[[Options], Data], text: bool) -> C
     def loss(model: Any) -> float:
         if hasattr(model, "predict_proba"):
             return float(log_loss(data.y_test, model.predict_proba(data.X_test)))
-        return float(log_loss(data.y_test, model.predict(tables.as_categories(data.X_test))))
+        known = tables.as_categories(data.X).select_dtypes("category")  # glum refuses other levels
+        rows = data.X_test.assign(
+            **{
+                c: data.X_test[c].where(data.X_test[c].isin(known[c]), known[c].iloc[0])
+                for c in known
+            }
+        )
+        return float(log_loss(data.y_test, model.predict(tables.as_categories(rows))))
 
     ours = Contender("fastlin", lambda: fl.LogisticRegression(verbose=False).fit(X, data.y), loss)
     peers = [Contender("scikit-learn", lambda: pipeline().fit(X, data.y), loss)]
