@@ -5,8 +5,20 @@ import os
 import sys
 from pathlib import Path
 
-SUITES = ("training", "kernels", "calls", "defaults", "linear", "scaling", "draw")
-PEERS = ("torch", "jax", "sklearn", "sklearnex", "glum", "statsmodels", "glmnet", "celer", "skglm")
+SUITES = ("training", "kernels", "calls", "defaults", "linear", "tables", "scaling", "draw")
+PEERS = (
+    "torch",
+    "jax",
+    "sklearn",
+    "sklearnex",
+    "glum",
+    "statsmodels",
+    "glmnet",
+    "celer",
+    "skglm",
+    "catboost",
+    "lightgbm",
+)
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -42,7 +42,10 @@ def draw(document: dict[str, Any], path: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(left=False)
     figure.legend(loc="outside lower center", ncols=len(names), frameon=False)
+    save(figure, path)
 
+
+def save(figure: Figure, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fastlin"}):
         figure.savefig(path, dpi=150, metadata={"Date": None})

@@ -103,6 +103,8 @@ def run(arguments: argparse.Namespace) -> int:
     failed = False
     for name, cases in chosen.items():
         record = run_suite(cases, options)
+        if hasattr(suites[name], "summarize"):
+            record.figures += suites[name].summarize(record.results)
         title = suites[name].__doc__.splitlines()[0]
         print(report.section(name, title, record.results, record.figures, record.failures))
         sys.stdout.flush()

@@ -21,6 +21,7 @@ ROWS = [
     *["sweep*", "* SGD", "mpi"],
     *["table adult, text", "table * one row"],
     "text 77*",
+    "credit_data: fit",
     "00*",
 ]
 
@@ -41,7 +42,16 @@ def test_every_suite_runs_and_agrees(tmp_path):
     results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
     run("benchmarks", "all", "--quick", "--rows", *ROWS, "--json", results, "--chart", chart)
     suites = json.loads(results.read_text())["suites"]
-    assert list(suites) == ["training", "kernels", "calls", "defaults", "linear", "scaling", "draw"]
+    assert list(suites) == [
+        "training",
+        "kernels",
+        "calls",
+        "defaults",
+        "linear",
+        "tables",
+        "scaling",
+        "draw",
+    ]
     assert all(suite["results"] and not suite["failures"] for suite in suites.values())
     ratios = [result["ratio"] for result in suites["draw"]["results"]]
     assert ratios == sorted(ratios)

@@ -9,9 +9,12 @@ namespace fastlin {
 void run_epoch_of_each(std::span<Trainer* const> trainers, std::span<double* const> losses,
                        int threads, Poll poll) {
   const int count = int(trainers.size());
+  if (count == 0) return;
   if (min(threads, count) <= 1) {
-    for (int i = 0; i < count; ++i) trainers[i]->run_epoch(losses[i], poll);
-    return;
+    // A member's step is so short that sharing it out would cost more than it saves.
+    return trainers[0]->device().keep_team(0, [&] {
+      for (int i = 0; i < count; ++i) trainers[i]->run_epoch(losses[i], poll);
+    });
   }
 
   struct Cancelled {};

@@ -157,9 +157,17 @@ def test_a_column_of_mostly_one_value_keeps_its_bins():
     assert len(small(REGRESSOR, bins=10).fit(x, x[:, 0]).term_names_) >= 10
 
 
+def test_far_more_columns_than_rows():
+    rng = np.random.default_rng(0)
+    y = np.arange(160) % 2
+    X = rng.normal(size=(160, 1000)) + np.outer(y, np.arange(1000) < 100)
+    model = CLASSIFIER(members=1, hidden_layer_sizes=32, random_state=0).fit(X[:60], y[:60])
+    assert model.score(X[60:], y[60:]) > 0.9
+
+
 def test_weights_count():
     X, y = np.tile([[0.0], [1.0], [2.0]], (200, 1)), np.arange(600) % 2
-    model = small(CLASSIFIER, epochs=20, solver=fl.Adam(epochs=20), dropout=0.0)
+    model = small(CLASSIFIER, solver=fl.Adam(epochs=20), dropout=0.0)
     assert_allclose(model.fit(X, y, 1 + 3 * y).predict_proba(X)[:, 1], 0.8, atol=0.05)
     assert_allclose(
         model.set_params(class_weight={0: 4}).fit(X, y).predict_proba(X)[:, 1], 0.2, atol=0.05

@@ -8,7 +8,7 @@ import numpy as np
 from .. import _core
 from .._fitted.state import Fitted, History, Progress
 from .._inputs.arrays import Array, Floats
-from ..solvers import SGD, Adam
+from ..solvers import SGD, Adam, Stochastic
 from . import auto
 from .problem import Problem
 from .schedule import Batches, Member, Schedule, plan_schedule
@@ -75,11 +75,12 @@ class Run:
             self.epochs, step = self.done + epochs, self._trainer.step
             self._reschedule(self.schedule.ending_at(step + epochs * self.batches.steps, step))
 
-    def restart(self, epochs: int, rate: float) -> None:
-        """Go on for that many more epochs, in which a single member's `rate` falls to zero."""
+    def restart(self, solver: Stochastic) -> None:
+        """Take a single member on for the solver's epochs, in which its rate falls to zero."""
+        self._members, epochs = [self._members[0]._replace(solver=solver)], int(solver.epochs)
         self.epochs, step = self.done + epochs, self._trainer.step
         end = step + epochs * self.batches.steps
-        self._reschedule(Schedule([rate / (1 - step / end)], "linear", end))
+        self._reschedule(Schedule([float(solver.lr) / (1 - step / end)], "linear", end))
 
     def _reschedule(self, schedule: Schedule) -> None:
         self.schedule = schedule

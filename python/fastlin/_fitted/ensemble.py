@@ -33,9 +33,7 @@ class Ensemble(Predictor):
         self, features: Features, readout: Readout, head: Head = None, offsets: Floats | None = None
     ) -> Any:
         def each(readout: Readout, head: Head = None) -> Array:
-            return np.array(
-                [member(features, readout, head, offsets) for member in self.members], np.float64
-            )
+            return np.array([member(features, readout, head, offsets) for member in self.members])
 
         link = self.architecture.criterion.link
         if readout == "classes":

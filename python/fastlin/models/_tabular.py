@@ -51,9 +51,7 @@ class Tabular(Layered):
         fitted, *rows = self._read(X, offset)
         assert isinstance(fitted.predictor, Ensemble)
         members = fitted.predictor.members
-        return np.array(
-            [answer(fitted._replace(predictor=each), *rows) for each in members], np.float64
-        )
+        return np.array([answer(fitted._replace(predictor=each), *rows) for each in members])
 
     def _settings(self) -> Settings:
         settings = super()._settings()

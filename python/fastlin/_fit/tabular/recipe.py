@@ -1,14 +1,20 @@
-"""What a table's shape decides. docs/benchmarks.md lists what each choice gains."""
+"""What a table's shape decides. docs/ensembles.md lists what each choice gains."""
 
 import copy
 import math
 
+from ..._inputs.table.encoding import Encoding
 from ..._settings import is_auto
 from ...solvers import Adam, Stochastic
 
-_RATE, _RATE_BATCH = 0.005, 256  # smaller batches take a lower rate, by the square root
-_BETAS, _WEIGHT_DECAY = (0.9, 0.95), 0.1
-_EPOCHS, _EPOCHS_ROWS = 35, 32_000  # the most for that many rows; more take fewer, by the root
+_RATE, _RATE_BATCH = (
+    0.005,
+    256,
+)  # smaller batches take a lower rate, by the square root, down to half
+_RATE_COLUMNS = 100  # and so do more columns, since a step moves the weights of them all
+_BETAS = 0.9, 0.95
+LEAST_DECAY, _MOST_DECAY, _DECAY_ROWS = 0.1, 2.0, 15_000  # fewer rows start with more weight decay
+_EPOCHS, _EPOCHS_ROWS = 29, 32_000  # the most for that many rows; more rows take fewer
 _EPOCH_RANGE = 7, 84
 _MOST_HELD_OUT_ROWS = 20_000  # measure a loss well enough
 
@@ -17,23 +23,30 @@ def held_out_share(rows: int) -> float:
     return min(0.1 if rows > 1000 else 0.2, _MOST_HELD_OUT_ROWS / rows)
 
 
+def clip(rows: int) -> float:
+    """Where a scaled number levels off, in interquartile ranges. Few rows say little of a tail."""
+    return min(max(rows / 4000, 1), 3)
+
+
 def first_bound(rows: int, columns: int) -> float:
     """Of the first layer's first weights. Few rows for each column could not undo a large draw."""
     return min(1, math.sqrt(rows / columns) / 15) / math.sqrt(columns)
 
 
-def solver_for(
-    given: Stochastic | None, rows: int, terms_per_column: float, ranks: int
-) -> Stochastic:
+def solver_for(given: Stochastic | None, rows: int, encoding: Encoding, ranks: int) -> Stochastic:
     """With a number in place of each "auto"."""
-    solver = copy.copy(given) or Adam(betas=_BETAS, weight_decay=_WEIGHT_DECAY)
+    decay = min(LEAST_DECAY * max(_DECAY_ROWS / rows, 1) ** 2, _MOST_DECAY)
+    solver = copy.copy(given) or Adam(betas=_BETAS, weight_decay=decay)
     if is_auto(solver.batch_size):
-        solver.batch_size = -(-_batch_size(rows, terms_per_column) // ranks)
+        solver.batch_size = -(-_batch_size(rows, encoding.terms / encoding.columns) // ranks)
     if is_auto(solver.epochs):
-        epochs = round(_EPOCHS * math.sqrt(_EPOCHS_ROWS / rows))
+        epochs = round(_EPOCHS * (_EPOCHS_ROWS / rows) ** 0.75)
         solver.epochs = min(max(epochs, _EPOCH_RANGE[0]), _EPOCH_RANGE[1])
     if is_auto(solver.lr):
-        solver.lr = _RATE * math.sqrt(min(int(solver.batch_size) * ranks / _RATE_BATCH, 1))
+        solver.lr = _RATE * math.sqrt(
+            min(max(int(solver.batch_size) * ranks / _RATE_BATCH, 0.25), 1)
+        )
+        solver.lr *= math.sqrt(min(_RATE_COLUMNS / encoding.columns, 1))
         solver.schedule = solver.schedule or "linear"
     return solver
 
