@@ -163,7 +163,8 @@ class NarrowWorker {
     // Rows a multiple of 4 KiB apart share their sets in L1 and evict each other. Each group of
     // outputs reads them again, so with many outputs a copy at a better stride pays.
     const bool is_aliased = descends_ && outputs_ > 16 && x.row_stride * sizeof(T) % 4096 == 0;
-    const bool readable = x.dtype == kDType<T> && !is_aliased && Chunks::can_read(x, pass_.examples.rows);
+    const bool readable =
+        x.dtype == kDType<T> && !is_aliased && Chunks::can_read(x, pass_.examples.rows);
     const bool in_place = readable && (!model_.standardizer || (!descends_ && slice_.can_fold()));
     // Workers that share features must agree on the chunks, whatever their own slices' widths.
     const Index width =
@@ -316,8 +317,7 @@ class NarrowWorker {
 
 bool narrow_pass(const Pass& pass) {
   const Model& model = pass.model;
-  if (model.layers > 1 || pass.examples.features.sparse || !is_narrow(pass))
-    return false;
+  if (model.layers > 1 || pass.examples.features.sparse || !is_narrow(pass)) return false;
   // A few rows do not pay for setting up, or for transposing the weights of several outputs.
   const Index rows = pass.examples.rows.count;
   if (pass.goal == Goal::predict && rows < (model.outputs() == 1 ? 2 : 16)) return false;
