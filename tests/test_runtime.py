@@ -96,7 +96,10 @@ def test_omp_num_threads_sets_the_default():
 @needs_two_cores
 def test_a_forked_child_starts_threads_and_one_core_gives_the_same_bits():
     run_python("""
-        import os, signal, numpy as np, fastlin as fl
+        import os, signal
+
+        os.environ["OMP_NUM_THREADS"] = "2"  # LLVM's OpenMP would count a child's cores anew
+        import numpy as np, fastlin as fl
 
         a = np.random.default_rng(0).normal(size=(20, 50_000))
         expected = fl.ops.matmul(a, a.T)  # the threads share the inner dimension
