@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 import cuda_stand_in
@@ -10,6 +12,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job starts with Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if path := config.getoption("--cuda-stand-in"):
         cuda_stand_in.install(path)
 

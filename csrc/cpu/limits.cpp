@@ -66,8 +66,10 @@ double read_limit(const std::string& path, int position = 0) {
 
 int visible_cores() {
 #if defined(_OPENMP)
-  return omp_get_num_procs();  // which is right even if OMP_PROC_BIND has pinned this thread
-#elif defined(CPU_COUNT)
+  // OMP_PROC_BIND has pinned this thread, and only OpenMP knows the cores that it had before.
+  if (omp_get_proc_bind() != omp_proc_bind_false) return omp_get_num_procs();
+#endif
+#if defined(CPU_COUNT)
   if (cpu_set_t cores; sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
 #endif
   return max<int>(std::thread::hardware_concurrency(), 1);

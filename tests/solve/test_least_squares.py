@@ -188,8 +188,6 @@ def test_sparse_rows_get_the_least_norm_as_dense_ones_do(shape, solver):
 
 
 def test_ctrl_c_does_not_wait_for_lapack(monkeypatch):
-    # A shell's background job starts with Ctrl-C ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     released = threading.Event()
 
     def factorise(matrix):
@@ -202,4 +200,3 @@ def test_ctrl_c_does_not_wait_for_lapack(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         lapack._factorise(factorise, np.eye(2))
     released.set()
-    signal.signal(signal.SIGINT, before)

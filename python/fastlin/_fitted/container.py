@@ -53,8 +53,7 @@ def read_container(path: Path) -> tuple[str, dict[str, Array]]:
     description = metadata.get(_DESCRIPTION, "")
     if _DESCRIPTION in tensors:
         description = tensors.pop(_DESCRIPTION).tobytes().decode(errors="replace")
-    checked = version > 1 or "sha256" in metadata
-    if checked and metadata.get("sha256") != _checksum(description, tensors):
+    if metadata.get("sha256") != (_checksum(description, tensors) if version > 1 else None):
         raise ValueError(f"{path} is damaged: its content does not match its checksum")
     return description, tensors
 
