@@ -165,28 +165,29 @@ void linear_cross_entropy(Device& device, const Layer& layer, const CrossEntropy
   const Matrix total = Matrix::packed(total_memory.data(), DType::float64, 1);
   if (*dbias) fill_with_ones(device, ones);
 
+  // Only the forward product loses nothing in bfloat16: the gradient of the logits has more bits.
   const bool is_bf16 = layer.x.dtype == DType::bfloat16 && layer.weight.dtype == DType::bfloat16;
-  const auto multiply = [&](Matmul product) {
-    if (is_bf16) product.precision = Precision::bf16;
-    device.matmul(product);
-  };
   const bool reduces = options.reduction != Reduction::none;
   const bool differentiates = gradients.x || gradients.weight || gradients.bias;
   for (Index first = 0; first < rows; first += height) {
     const Range chunk{first, min(first + height, rows)};
     const auto x = Staged::input(device, layer.x.row_range(chunk), real, Layout::any);
     const Matrix logits = Matrix::packed(memory.data(), real, chunk.size(), classes);
-    multiply({.a = *x, .b = weight->transposed(), .c = logits, .bias = bias->data});
+    device.matmul({.a = *x,
+                   .b = weight->transposed(),
+                   .c = logits,
+                   .bias = bias->data,
+                   .precision = is_bf16 ? Precision::bf16 : Precision::full});
     device.loss(staged.loss(logits, chunk, reduces ? part : loss.row_range(chunk),
                             differentiates ? logits : Matrix{}));
     const bool accumulate = first > 0;
     if (reduces) device.convert({part, total, accumulate});
     if (gradients.x.size() > 0) {
       const auto dx = Staged::output(device, gradients.x.row_range(chunk), real, false);
-      multiply({logits, *weight, *dx});
+      device.matmul({logits, *weight, *dx});
       dx.commit();
     }
-    if (dweight->size() > 0) multiply({logits.transposed(), *x, *dweight, accumulate});
+    if (dweight->size() > 0) device.matmul({logits.transposed(), *x, *dweight, accumulate});
     if (*dbias) {
       device.matmul({ones.row_range({0, chunk.size()}).transposed(), logits, *dbias, accumulate});
     }
