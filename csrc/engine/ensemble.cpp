@@ -3,6 +3,8 @@
 #include <atomic>
 #include <chrono>
 #include <semaphore>
+#include <set>
+#include <stdexcept>
 
 namespace fastlin {
 
@@ -10,6 +12,11 @@ void run_epoch_of_each(std::span<Trainer* const> trainers, std::span<double* con
                        int threads, Poll poll) {
   const int count = int(trainers.size());
   if (count == 0) return;
+  std::set<const Dataset*> seen;
+  for (const Trainer* trainer : trainers) {
+    if (!seen.insert(&trainer->data()).second)
+      throw std::invalid_argument("trainers that run together cannot share a data set");
+  }
   if (min(threads, count) <= 1) {
     // A member's step is so short that sharing it out would cost more than it saves.
     return trainers[0]->device().keep_team(0, [&] {

@@ -41,6 +41,7 @@ class Trainer {
           Index step = 0);
 
   Device& device() const { return device_; }
+  const Dataset& data() const { return data_; }
   const Model& model() const { return model_; }
   Index epoch() const { return epoch_; }
   Index step() const { return step_; }

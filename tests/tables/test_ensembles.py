@@ -189,13 +189,21 @@ def test_each_member_keeps_its_best_epoch_on_the_validation_data():
     assert_allclose(np.ravel(seen), np.minimum.accumulate(losses), rtol=1e-4)
 
 
-def test_the_seed_settles_each_member_whatever_the_threads():
+@pytest.mark.parametrize("judged_by", ["own rows", "validation_data", "nothing"])
+def test_the_seed_settles_each_member_whatever_the_threads(judged_by):
     X, y = people()
+    given = {"validation_data": (X, y)} if judged_by == "validation_data" else {}
+    if judged_by == "nothing":  # too few rows to spare any
+        X, y = X.select_dtypes("number")[:15], y[:15]
+
+    def predictions(members):
+        model = small(REGRESSOR, epochs=30, dropout=0.1, members=members)
+        return model.fit(X, y, **given).predict_members(X)
+
     with using_threads(1):
-        alone = small(REGRESSOR, dropout=0.1).fit(X, y).predict_members(X)
+        alone = predictions(3)
     with using_threads(2):
-        together = small(REGRESSOR, dropout=0.1, members=5).fit(X, y).predict_members(X)
-    assert_allclose(together[:3], alone, atol=1e-5)
+        assert_allclose(predictions(5)[:3], alone, atol=1e-5)
 
 
 def test_saving_and_other_libraries(tmp_path):

@@ -28,17 +28,18 @@ class Share:
 
     def __init__(self, problem: Problem, member: int) -> None:
         seed = int(np.random.default_rng([problem.seed, member]).integers(2**63))
-        self.problem, self._held = replace(problem, seed=seed), None
+        training, self._held = problem.training, None
         self._given = problem.validation and Validation(problem, problem.validation)
-        if self._given or problem.rows < _FEWEST_ROWS_TO_SPARE:
-            return
-        kept, held = problem.training.hold_out(
-            recipe.held_out_share(problem.rows),
-            [seed, problem.ranks.rank],
-            stratify=problem.settings.task != "regression",
-        )
-        if (judge := problem.restricted(held)).weight:
-            self.problem, self._held = self.problem.restricted(kept), judge
+        if not self._given and problem.rows >= _FEWEST_ROWS_TO_SPARE:
+            kept, held = training.hold_out(
+                recipe.held_out_share(problem.rows),
+                [seed, problem.ranks.rank],
+                stratify=problem.settings.task != "regression",
+            )
+            if (judge := problem.restricted(held)).weight:
+                training, self._held = kept, judge
+        # Members train at the same time, so even with the same rows each needs its own data set.
+        self.problem = replace(problem, seed=seed).restricted(training)
 
     def judge(self, network: _core.Network) -> dict[str, float]:
         """What `history_` shows of the rows that are not trained on."""
