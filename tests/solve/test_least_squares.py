@@ -188,15 +188,19 @@ def test_sparse_rows_get_the_least_norm_as_dense_ones_do(shape, solver):
 
 
 def test_ctrl_c_does_not_wait_for_lapack(monkeypatch):
-    released = threading.Event()
+    released, finished = threading.Event(), threading.Event()
 
     def factorise(matrix):
         time.sleep(0.05)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         assert threading.current_thread() is not threading.main_thread()
         released.wait(30)
+        finished.set()
 
     monkeypatch.setattr(lapack, "_LARGE", 0)
+    signal.siginterrupt(signal.SIGINT, False)  # as polars' handler has it
     with pytest.raises(KeyboardInterrupt):
         lapack._factorise(factorise, np.eye(2))
+    signal.siginterrupt(signal.SIGINT, True)
+    assert not finished.is_set()
     released.set()

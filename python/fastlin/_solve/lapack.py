@@ -6,7 +6,7 @@ that the other needs, and a millisecond's work takes a hundred. Products go to `
 
 import os
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import cache, partial
 from threading import Lock, Thread
 from typing import Any
@@ -36,6 +36,9 @@ def _interruptibly(work: Callable[[], Any]) -> Any:
             outcome.set_exception(error)
 
     Thread(target=run, daemon=True).start()
+    # Once polars has set its signal handler, a wait with no time limit resumes after a signal.
+    while not outcome.done():
+        wait([outcome], timeout=0.1)
     return outcome.result()
 
 
