@@ -2,7 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/host_arrays.hpp"
-#include "cpu/threads.hpp"
+#include "cpu/host.hpp"
 
 namespace fastlin::bindings {
 namespace {
@@ -28,21 +28,19 @@ py::dict loss_traits(std::string_view name, double parameter) {
 
 py::array loss_points(std::string_view name, double parameter, const py::array& outputs,
                       py::handle targets) {
-  const PointwiseLoss<double> loss({loss_named(name), parameter});
+  const Criterion criterion{loss_named(name), parameter};
   const Index count = outputs.size();
   const Host z(outputs, DType::float64, count, 1, "outputs");
   const Host y(targets, DType::float64, count, 1, "targets");
   const Host result(DType::float64, 3, count);
   {
     const WithoutGil released;
-    cpu::parallel_for(count, 8, 60.0 * count, [&](Range part) {
-      for (Index i = part.begin; i < part.end; ++i) {
-        const auto point = loss(*z.matrix.at<double>(i), *y.matrix.at<double>(i));
-        *result.matrix.at<double>(0, i) = point.loss;
-        *result.matrix.at<double>(1, i) = point.slope;
-        *result.matrix.at<double>(2, i) = point.curvature;
-      }
-    });
+    double* const first = result.matrix.at<double>();
+    cpu::device().loss_points(cpu::LossPoints<double>{criterion,
+                                                      count,
+                                                      z.matrix.at<double>(),
+                                                      y.matrix.at<double>(),
+                                                      {first, first + count, first + 2 * count}});
   }
   return result.array;
 }

@@ -1,4 +1,4 @@
-// A table's columns as rows of terms. fastlin/_inputs/tables.py says what the terms are.
+// A table's columns as rows of terms. fastlin/_inputs/table says what the terms are.
 #include "cpu/table.hpp"
 
 #include <bit>

@@ -15,6 +15,15 @@ struct Blend {
   const T *added, *weights = nullptr, *probe = nullptr;
 };
 
+// A pointwise loss and its derivatives for each output. A result may be null, or replace an input.
+template <class T>
+struct LossPoints {
+  Criterion criterion;
+  Index count = 0;
+  const T *outputs, *targets;
+  LossPoint<T*> results;
+};
+
 template <class T>
 struct DualSteps;
 
@@ -37,6 +46,9 @@ class Host : public Device {
   // The same bits under every instruction set and thread count, so that MPI ranks stay in step.
   virtual double blend(const Blend<float>&) = 0;
   virtual double blend(const Blend<double>&) = 0;
+
+  virtual void loss_points(const LossPoints<float>&) = 0;
+  virtual void loss_points(const LossPoints<double>&) = 0;
 
   virtual void dual_steps(const DualSteps<float>&) = 0;
   virtual void dual_steps(const DualSteps<double>&) = 0;

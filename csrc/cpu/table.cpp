@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <vector>
 
 #include "core/dispatch.hpp"
 #include "cpu/threads.hpp"
@@ -167,10 +168,15 @@ void Table::write_sparse(const Matrix& offsets, const Matrix& terms, const Matri
 
 void tally_codes(const TableColumn& column, Index rows, const double* weights,
                  std::span<double> totals) {
-  for_each_cell(column, {0, rows}, [&](Index i, auto code) {
+  // Several tallies, or in a run of one level each sum would wait for the last.
+  constexpr Index kTallies = 8;
+  const std::size_t size = totals.size(), mask = rows > 8 * kTallies * Index(size) ? kTallies - 1 : 0;
+  std::vector<double> tallies(size * (mask + 1));
+  for_each_cell(column, {0, rows}, [=, to = tallies.data()](Index i, auto code) {
     const std::size_t place = static_cast<Index>(code) + 1;
-    if (place < totals.size()) totals[place] += weights ? weights[i] : 1;
+    if (place < size) to[(i & mask) * size + place] += weights ? weights[i] : 1;
   });
+  for (std::size_t i = 0; i < tallies.size(); ++i) totals[i % size] += tallies[i];
 }
 
 }  // namespace fastlin::cpu

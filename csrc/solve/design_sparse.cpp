@@ -9,6 +9,7 @@
 #include "cpu/sparse_rows.hpp"
 #include "cpu/threads.hpp"
 #include "solve/design.hpp"
+#include "solve/sparse_products.hpp"
 #include "solve/vectors.hpp"
 
 namespace fastlin {
@@ -41,12 +42,20 @@ class SparseDesign final : public Design {
 
   // Σ w (e - u)(e - u)ᵀ = Σ w e eᵀ - u mᵀ - (m - u Σ w) uᵀ, where m = Σ w e.
   void gram(const Sample& sample, const Matrix& result, double* squares, Poll poll) override {
-    const Index n = cols();
+    const Index n = cols(), one = features_;
     const Reader reader(*this);
-    const Sums all = add_up(reader, sample, poll);
-    const Values &sums = all.pairs, &m = all.entries;
-    const double total = all.weight;
-    std::ranges::copy(all.target_squares, squares);
+    const SparseProducts products({reader.x,
+                                   features_,
+                                   prices(data_, 1).values,
+                                   data_.targets().values.col_range({0, targets_}),
+                                   {shift_.data() + features_, scale_.data() + features_}},
+                                  sample, poll);
+    // The products always have a column of ones, which the design may lack.
+    const auto place = [&](Index k) { return k + (k >= one && !ones_); };
+    Values m(n);
+    for (Index k = 0; k < n; ++k) m[k] = products(one, place(k));
+    for (Index k = inputs(); k < n; ++k) squares[k - inputs()] = products(place(k), place(k));
+    const double total = products(one, one);
     const Values& u = reader.offset;
     with_float(real_, [&]<class T>() {
       constexpr Index kTile = 64;  // so that the transposed reads stay in cache
@@ -54,10 +63,8 @@ class SparseDesign final : public Design {
         for (Index left = 0; left < n; left += kTile) {
           for (Index j = top; j < min(top + kTile, inputs()); ++j) {
             const double rest = m[j] - total * u[j];
-            for (Index k = left; k < min(left + kTile, n); ++k) {
-              const double other_half = k != j && k < inputs() ? sums[k * n + j] : 0;
-              *result.at<T>(j, k) = T(sums[j * n + k] + other_half - u[j] * m[k] - rest * u[k]);
-            }
+            for (Index k = left; k < min(left + kTile, n); ++k)
+              *result.at<T>(j, k) = T(products(j, place(k)) - u[j] * m[k] - rest * u[k]);
           }
         }
         poll();
@@ -129,7 +136,7 @@ class SparseDesign final : public Design {
         cpu::Scratch staged;
         const auto tile = x.stage(rows.window(begin, kTileRows), staged);
         // The whole tile is written first. A column that is read straight after it was stored
-        // holds up every sum that it addresses, and the Gram matrix takes four times as long.
+        // holds up every sum that it addresses.
         const Index extra = design.ones_ + design.targets_;
         Entry* const entries = staged.take<Entry>(tile.starts[tile.rows] + tile.rows * extra);
         const auto start = [&](Index i) { return entries + tile.starts[i] + i * extra; };
@@ -153,60 +160,6 @@ class SparseDesign final : public Design {
     cpu::SparseRows<double> x;
     Values offset;
   };
-
-  // Weighted sums over the rows' entries. Each pair is added once, in the order that it is stored.
-  struct Sums {
-    Values pairs, entries, target_squares;
-    double weight = 0;
-  };
-
-  Sums add_up(const Reader& reader, const Sample& sample, Poll poll) const {
-    const Index n = cols();
-    const double entries = prices(data_, 1).values + 2,
-                 cycles = entries * (entries + targets_ + 20);
-    const Index size = max<Index>(Index(1e8 / cycles), 16);
-    const int threads = cpu::threads_for(min(size, sample.rows.count) * cycles);
-    // Each worker has sums of its own if they are small. Otherwise each owns some rows of the one
-    // matrix, and reads all of the data.
-    const bool own_sums = inputs() * n <= min<double>(1 << 19, sample.rows.count * cycles / 16);
-    std::vector<Sums> parts(own_sums ? threads : 1);
-    for (Sums& part : parts) part = {Values(inputs() * n), Values(n), Values(targets_)};
-
-    for (Index begin = 0; begin < sample.rows.count; begin += size) {
-      const Selection window = sample.rows.window(begin, size);
-      cpu::run_team(own_sums || entries >= 32 ? threads : 1, [&](const Worker& worker) {
-        Sums& sums = parts[own_sums ? worker.index : 0];
-        const Range mine = own_sums ? worker.share(window.count) : Range{0, window.count};
-        const bool owns_all = own_sums || worker.count == 1;
-        double total = 0;
-        reader.for_each(window.part(mine), [&](Index i, const Entries& row) {
-          const double weight = weight_of(sample, begin + mine.begin + i);
-          total += weight;
-          for (std::size_t e = 0; e < row.size(); ++e) {
-            const auto [j, value] = row[e];
-            if (!owns_all && j / 8 % worker.count != worker.index) continue;
-            const double weighted = weight * value;
-            sums.entries[j] += weighted;
-            if (j >= inputs()) {
-              sums.target_squares[j - inputs()] += weighted * value;
-              continue;
-            }
-            double* pairs = &sums.pairs[j * n];
-#pragma GCC unroll 4
-            for (const auto [k, other] : row.subspan(e)) pairs[k] += weighted * other;
-          }
-        });
-        if (own_sums || worker.index == 0) sums.weight += total;
-      });
-      poll();
-    }
-    for (const Sums& part : std::span(parts).subspan(1)) {
-      for (const auto field : {&Sums::pairs, &Sums::entries, &Sums::target_squares})
-        add_scaled((parts[0].*field).data(), 1.0, (part.*field).data(), std::ssize(part.*field));
-      parts[0].weight += part.weight;
-    }
-    return std::move(parts[0]);
-  }
 
   // cross = AᵀWP, where P = A·V, less Y if asked. Returns the `count` sums that
   // visit(weight, row of P, sums) adds to for each row.

@@ -95,6 +95,16 @@ void Evaluator<T>::add_penalty(Point<T>& point, T sign) const {
 }
 
 template <class T>
+void Evaluator<T>::step_on_trust(Point<T>& point, const std::vector<T>& direction,
+                                 double change) const {
+  add_scaled(point.x.data(), T(1), direction.data(), size());
+  point.smooth += change;
+  add_penalty(point, -1);
+  point.loss_sums[0] = point.smooth / objective_.loss_scale;
+  add_penalty(point, 1);
+}
+
+template <class T>
 double Evaluator<T>::l1_change(const Point<T>& from, const std::vector<T>& direction) const {
   double change = 0;
   for (Index i = 0; i < std::ssize(l1_); ++i)

@@ -52,6 +52,9 @@ class Evaluator {
 
   // Adds the penalty's value and gradient to the point's, or with a sign of -1 takes them off.
   void add_penalty(Point<T>&, T sign) const;
+  // Takes a whole step with no pass over the rows, believing that it adds `change` to the smooth
+  // part. That gives only the total of the loss's terms, and leaves the gradient as it is.
+  void step_on_trust(Point<T>&, const std::vector<T>& direction, double change) const;
   // What a whole step would add to the L1 term.
   double l1_change(const Point<T>&, const std::vector<T>& direction) const;
 

@@ -42,24 +42,33 @@ class Lbfgs final : public Minimizer {
   bool descend(const Search& search, Index& iterations) {
     Trail trail;
     Refresh::Progress progress;
+    const auto stops = [&] {
+      return search.stops_at({here_.loss_sums, [&] { return evaluator_.leave(here_.x); }});
+    };
+    bool trusted = false;  // whether the estimate foresaw what the last step gained
     while (iterations < search.max_iterations) {
       if (preconditioner_.update(progress, search.poll)) secants_.clear();
       yardstick_.set_curvature(preconditioner_.curvature());
-      Step step = find_step(search.poll);
+      const double slope = find_direction(search.poll);
+      if (trusted && is_last(slope, search.tol)) {
+        evaluator_.step_on_trust(here_, direction_, slope / 2);
+        ++iterations;
+        return !stops();
+      }
+      Step step = find_step(slope, search.poll);
       if (step.length == 0) {
         // A step that gains nothing proves nothing: the estimate may be to blame.
         if (std::isfinite(step.decrement) && yardstick_.is_stationary(here_, search.tol))
           return true;
         preconditioner_.use_bound();
-        step = find_step(search.poll);
+        step = find_step(find_direction(search.poll), search.poll);
         // At a kink of its activations, a network's gradient does not vanish.
         if (step.length == 0) return std::isfinite(step.decrement) && !objective_.is_linear();
       }
       advance();
       trail.add(step);
       ++iterations;
-      if (search.stops_at({here_.loss_sums, [&] { return evaluator_.leave(here_.x); }}))
-        return false;
+      if (stops()) return false;
 
       const double size = yardstick_.size(here_.value()), goal = search.tol * search.tol * size;
       if (!objective_.is_linear() && trail.gains_less_than(search.tol * size)) return true;
@@ -69,22 +78,33 @@ class Lbfgs final : public Minimizer {
                            (trail.has_stalled() && trail.gains_less_than(yardstick_.noise(here_)));
       if (settled && yardstick_.is_stationary(here_, search.tol)) return true;
       progress = {step.passes, trail.steps_to_reach(goal), step.gain / size};
+      trusted = preconditioner_.is_close() && step.length == 1 && step.gain > step.decrement / 4;
     }
     return false;
   }
 
-  // Leaves the new point in `trial_`. If there is none, it tries again without the secants.
-  Step find_step(Poll poll) {
+  // Returns the smooth part's slope along it.
+  double find_direction(Poll poll) {
     const Hessian<T>& hessian = preconditioner_.hessian();
-    const double slope =
-        evaluator_.l1().empty()
-            ? smooth_direction(hessian, secants_, here_.gradient, direction_, objective_.ranks)
-            : proximal_direction(hessian, secants_, here_.gradient, here_.x, evaluator_.l1(),
-                                 prices_.iteration / 8, direction_, poll);
+    return evaluator_.l1().empty()
+               ? smooth_direction(hessian, secants_, here_.gradient, direction_, objective_.ranks)
+               : proximal_direction(hessian, secants_, here_.gradient, here_.x, evaluator_.l1(),
+                                    prices_.iteration / 8, direction_, poll);
+  }
+
+  // Whether the step is too small to be worth a pass over the rows.
+  bool is_last(double slope, double tol) const {
+    return evaluator_.l1().empty() && here_.loss_sums.size() == 1 && slope < 0 &&
+           -slope <= tol * tol * yardstick_.size(here_.value()) &&
+           yardstick_.is_stationary(here_, tol);
+  }
+
+  // Leaves the new point in `trial_`. If there is none, it tries again without the secants.
+  Step find_step(double slope, Poll poll) {
     const Step step = evaluator_.line_search(here_, direction_, slope, trial_, poll);
     if (step.length > 0 || secants_.empty()) return step;
     secants_.clear();
-    Step again = find_step(poll);
+    Step again = find_step(find_direction(poll), poll);
     again.passes += step.passes;
     return again;
   }

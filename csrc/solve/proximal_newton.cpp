@@ -141,14 +141,10 @@ class ProximalNewton final : public Minimizer {
     largest_value_ = max(largest_value_, here_.smooth);
     double end_slope = 0;
     for (Index i = 0; i < evaluator_.size(); ++i) {
-      here_.x[i] += direction_[i];
       here_.gradient[i] = T(prediction.gradient[i]);
       end_slope += prediction.gradient[i] * direction_[i];
     }
-    here_.smooth += (slope + end_slope) / 2;
-    evaluator_.add_penalty(here_, -1);
-    here_.loss_sums[0] = here_.smooth / objective_.loss_scale;
-    evaluator_.add_penalty(here_, 1);
+    evaluator_.step_on_trust(here_, direction_, (slope + end_slope) / 2);
   }
 
   const Objective& objective_;

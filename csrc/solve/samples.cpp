@@ -7,7 +7,6 @@
 #include "core/dispatch.hpp"
 #include "core/math.hpp"
 #include "cpu/host.hpp"
-#include "cpu/threads.hpp"
 
 namespace fastlin {
 
@@ -119,17 +118,16 @@ void replace_with_curvatures(const Criterion& criterion, const Dataset& data, Se
     return;
   }
   const std::vector<T> targets = targets_of<T>(data, rows, width);
-  const PointwiseLoss<T> loss(criterion);
   const bool robust = criterion.traits().bounded_slope && criterion.traits().link == Link::identity;
-  constexpr double kCyclesForExp = 30;
-  cpu::parallel_for(count, 64, kCyclesForExp * count, [&](Range mine) {
-    for (Index i = mine.begin; i < mine.end; ++i) {
-      const LossPoint<T> point = loss(outputs[i], targets[i]);
-      const T error = outputs[i] - targets[i];
-      outputs[i] =
-          robust && point.curvature == 0 ? T(outlier_share) * point.slope / error : point.curvature;
-    }
-  });
+  std::vector<T> slopes(robust ? count : 0), curvatures(slopes.size());
+  cpu::device().loss_points(cpu::LossPoints<T>{
+      criterion, count, outputs.data(), targets.data(),
+      robust ? LossPoint<T*>{nullptr, slopes.data(), curvatures.data()}
+             : LossPoint<T*>{nullptr, nullptr, outputs.data()}});
+  for (Index i = 0; robust && i < count; ++i) {
+    const T error = outputs[i] - targets[i];
+    outputs[i] = curvatures[i] == 0 ? T(outlier_share) * slopes[i] / error : curvatures[i];
+  }
 }
 
 template <class T>

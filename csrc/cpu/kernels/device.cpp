@@ -27,6 +27,8 @@ class Cpu final : public Host {
   void column_statistics(const ColumnStatistics& op) override { kernels::column_statistics(op); }
   double blend(const Blend<float>& op) override { return kernels::blend(op); }
   double blend(const Blend<double>& op) override { return kernels::blend(op); }
+  void loss_points(const LossPoints<float>& op) override { kernels::loss_points(op); }
+  void loss_points(const LossPoints<double>& op) override { kernels::loss_points(op); }
   void dual_steps(const DualSteps<float>& op) override { kernels::dual_steps(op); }
   void dual_steps(const DualSteps<double>& op) override { kernels::dual_steps(op); }
 };

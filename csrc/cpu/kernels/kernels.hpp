@@ -23,6 +23,8 @@ void column_statistics(const ColumnStatistics&);
 double blend(const Blend<float>&);
 double blend(const Blend<double>&);
 template <class T>
+void loss_points(const LossPoints<T>&);
+template <class T>
 void dual_steps(const DualSteps<T>&);
 
 // Fused passes for linear models. Each returns false for a pass that is not its kind.

@@ -133,10 +133,11 @@ void pointwise_loss_by_rows(const Loss& op, Range rows, double scale, double* su
 void add_offsets(const Loss& op, const Matrix& outputs) {
   const Matrix offsets = op.targets.offsets;
   if (!offsets) return;
+  const Selection rows = op.rows;
   with_float(outputs.dtype, [&]<class T>() {
     for (Index col = 0; col < outputs.cols; ++col) {
       const Matrix own = offsets.col_range({col % offsets.cols, offsets.cols});
-      for (Index i = 0; i < op.rows.count; ++i) *outputs.at<T>(i, col) += *own.at<T>(op.rows[i]);
+      for (Index i = 0; i < rows.count; ++i) *outputs.at<T>(i, col) += *own.at<T>(rows[i]);
     }
   });
 }

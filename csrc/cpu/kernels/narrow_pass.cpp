@@ -5,8 +5,7 @@
 // steps, in either of two ways:
 //
 //   by features  Each worker owns a slice of the weights, which never leaves its cache. One barrier
-//   a
-//                chunk lets every worker add up the partial outputs; all then find the same loss.
+//                a chunk lets every worker add up the partial outputs; all then find the same loss.
 //   by rows      Each worker has all the weights and a share of the batch. One barrier a step lets
 //                every worker add up the partial gradients; all then take the same step.
 //

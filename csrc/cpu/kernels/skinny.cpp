@@ -59,8 +59,8 @@ __attribute__((noinline)) void dot_tiles(const T* weights, Index weight_stride,
                                          Index out_stride, Lookahead& shared_lookahead) {
   constexpr Index W = kWidth<T>;
   Lookahead lookahead = shared_lookahead;
-  const RowList<T> x{list.rows, list.count,
-                     list.width};  // a vector copy would stall on the scalar stores
+  // A vector copy would stall on the scalar stores.
+  const RowList<T> x{list.rows, list.count, list.width};
   const Index whole = x.width / W * W;
   for (Index i = 0; i < x.count; i += kDotRows) {
     const T* rows[kDotRows];
@@ -230,10 +230,12 @@ Index chunk_rows(Index row_bytes) {
 template <class T>
 void dot_rows(const Matrix& weights, const RowList<T>& x, const Matrix& out, Lookahead& lookahead) {
   // L1 holds a block of the features' weights, and a few rows while each group of outputs has its
-  // turn. A block must not be so short that adding up the lanes outweighs it.
+  // turn. If that block would be so short that adding up the lanes outweighs it, the weights come
+  // from L2 instead.
   constexpr Index W = kWidth<T>, kWeightBytes = kL1Bytes * 7 / 12, kRowBytes = kL1Bytes * 13 / 48;
   const Index outputs = weights.rows;
-  const Index most = max<Index>(kWeightBytes / sizeof(T) / outputs, 128 * W);
+  const Index fitting = kWeightBytes / sizeof(T) / outputs;
+  const Index most = fitting >= 40 * W ? fitting : 128 * W;
   const Index block =
       x.width <= most ? x.width : round_up(ceil_div(x.width, ceil_div(x.width, most)), W);
   const Index together = outputs <= kDotOutputs

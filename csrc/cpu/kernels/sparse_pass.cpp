@@ -102,6 +102,7 @@ class Evaluation {
     for (Index begin = 0; begin < rows.count; begin += kSparseTileRows) {
       const Selection window = rows.window(begin, kSparseTileRows);
       const Matrix outputs = deltas.row_range({0, window.count});
+      prefetch_targets(window);
       with_tile(window, [&](const auto& tile) {
         Sparse<T>::multiply(tile, weights, common_, outputs);
         loss({.criterion = pass_.model.criterion,
@@ -123,6 +124,15 @@ class Evaluation {
       }
     }
     return part;
+  }
+
+  // The loss reads them in short bursts, too far apart for the hardware to follow.
+  void prefetch_targets(Selection rows) const {
+    const Targets& targets = pass_.examples.targets;
+    for (const Matrix* part : {&targets.labels, &targets.values, &targets.weights, &targets.offsets}) {
+      if (!*part || rows.order || part->cols > 1) continue;
+      prefetch_to_l2(part->row_range({rows.first, rows.first}).data, rows.count * size_of(part->dtype));
+    }
   }
 
   template <class Body>
