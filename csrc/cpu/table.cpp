@@ -21,6 +21,9 @@ FASTLIN_INLINE void for_each_cell(const TableColumn& column, Range rows, const V
   const auto run = [&]<class C>(C) {
     const Index stride = column.stride, count = rows.size();
     const char* cell = column.cells + rows.begin * stride;
+    // A tile is too short for the hardware to fetch the next one.
+    for (Index at = 0; stride == sizeof(C) && at < min(count, kTileRows) * stride; at += 64)
+      __builtin_prefetch(cell + count * stride + at);
     for (Index i = 0; i < count; ++i, cell += stride) visit(i, *reinterpret_cast<const C*>(cell));
   };
   switch (column.type) {

@@ -32,10 +32,19 @@ FASTLIN_INLINE void prefetch(const T* array, Index first, int lines) {
     __builtin_prefetch(reinterpret_cast<const void*>(address + line * kCacheLine), 0, 2);
 }
 
+// Where a tile is read in place, the next one follows it. The forward product fetches its values and
+// the backward one its columns, so that memory is busy during both.
+template <class T, class I>
+FASTLIN_INLINE Index prefetch_distance(const SparseTile<T, I>& tile) {
+  return tile.starts[tile.rows] - tile.starts[0];
+}
+
 template <class T, class I>
 void multiply_vector(const SparseTile<T, I> tile, const T* weights, T common,
                      const Matrix outputs) {
+  const Index ahead = prefetch_distance(tile);
   for (Index i = 0; i < tile.rows; ++i) {
+    prefetch(tile.values, tile.starts[i] + ahead, 2);
     T sum = 0, other_sum = 0;  // two chains hide the FMA's latency
     Index e = tile.starts[i];
     const Index end = tile.starts[i + 1];
@@ -50,12 +59,9 @@ void multiply_vector(const SparseTile<T, I> tile, const T* weights, T common,
 
 template <class T, class I>
 void scatter_vector(const SparseTile<T, I> tile, const Matrix deltas, T* sums) {
-  // The tile is in cache by now, so memory would stand idle. Where it is read in place, the next
-  // one follows it.
-  const Index ahead = tile.starts[tile.rows] - tile.starts[0];
+  const Index ahead = prefetch_distance(tile);
   for (Index i = 0; i < tile.rows; ++i) {
     const T delta = *deltas.at<T>(i);
-    prefetch(tile.values, tile.starts[i] + ahead, 2);
     prefetch(tile.columns, tile.starts[i] + ahead, 1);
 #pragma GCC unroll 4
     for (Index e = tile.starts[i], end = tile.starts[i + 1]; e < end; ++e) {

@@ -127,7 +127,7 @@ class Evaluation {
   }
 
   // The loss reads them in short bursts, too far apart for the hardware to follow.
-  void prefetch_targets(Selection rows) const {
+  FASTLIN_INLINE void prefetch_targets(Selection rows) const {
     const Targets& targets = pass_.examples.targets;
     for (const Matrix* part : {&targets.labels, &targets.values, &targets.weights, &targets.offsets}) {
       if (!*part || rows.order || part->cols > 1) continue;
