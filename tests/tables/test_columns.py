@@ -127,6 +127,29 @@ def test_blank_text_is_a_gap_and_padding_is_no_level():
 
 
 @pytest.mark.parametrize(
+    "levels", [["1", "2", "A"], ["007", "1.50", "x"], ["TRUE", "FALSE", "maybe"]]
+)
+def test_a_level_is_the_same_where_a_reader_takes_it_for_a_number(levels):
+    rows = [f"{level},{price}\n" for level, price in zip(levels, (1, 2, 4), strict=True)]
+    text = "c,y\n" + "".join(rows * 6 + rows[:2] * 17 + [",8\n"] * 2)
+    chunks, stream = list(pd.read_csv(io.StringIO(text), chunksize=18)), fl.LinearRegression()
+    for chunk in chunks:
+        stream.partial_fit(chunk[["c"]], chunk["y"])
+    whole = pd.concat(chunks)
+    for model in (stream, fitted(whole["c"], y=whole["y"])):
+        assert list(model.term_names_) == [*(f"c={x}" for x in sorted(levels)), "c is missing"]
+        for part in (*chunks, chunks[1][:2]):
+            assert_allclose(model.predict(part[["c"]]), part["y"])
+
+
+def test_a_category_has_the_levels_that_its_text_would():
+    model = fitted(pd.Categorical(["a", "a ", "b"] * 20), y=[1, 1, 2] * 20)
+    assert list(model.term_names_) == ["c=a", "c=b"]
+    model = fitted(pd.Categorical([7.0, 8.5] * 30), y=[1, 2] * 30)
+    assert_allclose(model.predict(pd.DataFrame({"c": ["7", "8.5"]})), [1, 2])
+
+
+@pytest.mark.parametrize(
     "dtype", [object, "string[python]", "string[pyarrow]", "large_string[pyarrow]"]
 )
 def test_text_and_labels_in_each_of_pandas_types(dtype):

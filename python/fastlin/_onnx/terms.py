@@ -15,7 +15,7 @@ from .._fitted.predictor import Scaling
 from .._fitted.state import Fitted
 from .._inputs.arrays import Array, Floats
 from .._inputs.table.encoding import Category, Encoding, Number
-from .._inputs.table.text import canonical
+from .._inputs.table.levels import canonical
 from .graph import Graph
 
 _UNITS = {

@@ -11,8 +11,8 @@ from ..features import Blend, Features
 from ..frames import is_frame
 from .column import Codes, Numbers
 from .encoding import Encoding, Number
+from .levels import canonical
 from .table import Table, infinity_in, numbers_of
-from .text import canonical
 
 _INFINITY = 2  # among `_core.lower_table`'s findings; the other is a gap
 
@@ -70,12 +70,9 @@ def _level_terms(
     table: Table, at: int, column: Codes, known: dict[Any, int], unseen: int
 ) -> list[int]:
     """The term for each code, from -1 on."""
-
-    def nearest(value: Any) -> int:
-        return known.get(canonical(value), unseen) if isinstance(value, str) else unseen
-
+    values = None, *column.values
     try:
-        return [known[x] if x in known else nearest(x) for x in (None, *column.values)]
+        return [known[x] if x in known else known.get(canonical(x), unseen) for x in values]
     except TypeError as error:
         raise table.unreadable(at, error) from None
 

@@ -12,7 +12,7 @@ import numpy as np
 from ... import _core
 from ..arrays import Array, Floats
 from .column import Unit
-from .text import canonical
+from .levels import with_aliases
 
 
 class Number(NamedTuple):
@@ -108,14 +108,11 @@ class Encoding:
 
     @cached_property
     def level_terms(self) -> dict[int, dict[Any, int]]:
-        """For each category, the term of each of its levels, and of their canonical text."""
-        terms = {}
-        for at, rule in self.categories.items():
-            exact = {level: term for term, level in enumerate(rule.levels, int(self.starts[at]))}
-            terms[at] = {
-                canonical(x): term for x, term in exact.items() if isinstance(x, str)
-            } | exact
-        return terms
+        """For each category, the term of each of its levels, and of their aliases."""
+        return {
+            at: with_aliases({x: term for term, x in enumerate(rule.levels, int(self.starts[at]))})
+            for at, rule in self.categories.items()
+        }
 
     @cached_property
     def layout(self) -> tuple[Array, Floats, Floats]:

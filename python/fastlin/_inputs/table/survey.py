@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,8 +15,9 @@ from ..frames import is_frame
 from .column import Codes, Unit
 from .encoding import Category, Encoding, Number, Rule
 from .knots import Ordered, choose_knots, in_order
+from .levels import merged
 from .table import Table, infinity_in, numbers_of
-from .text import canonical, check_text
+from .text import check_text
 
 
 class Amounts(NamedTuple):
@@ -168,20 +169,21 @@ def _number(
     return Number(kinds.pop(), gaps or bool(before and before.marks_gaps), knots)
 
 
-def _category(findings: list[Finding], before: Rule | None, name: Callable[[], str]) -> Category:
+def _category(
+    findings: list[Finding], before: Category | None, name: Callable[[], str]
+) -> Category:
     tallies = [found for found in findings if isinstance(found, Tally)]
     weights: defaultdict[Any, float] = defaultdict(float)
     for tally in tallies:
         for level, weight in tally.weights.items():
             weights[level] += weight
-    settled = isinstance(before, Category) and not before.empty
-    if rows := sum(tally.text_rows for tally in tallies):
-        weights = _merged_spellings(weights, before.levels if isinstance(before, Category) else ())
-        if not settled:
-            check_text(weights, rows, name())
-    if isinstance(before, Category):
-        for level, weight in zip(before.levels, before.weights.tolist(), strict=True):
-            weights[level] += weight
+    known = dict(zip(before.levels, before.weights, strict=True)) if before else {}
+    rows = sum(tally.text_rows for tally in tallies)
+    if rows and all(level is None for level in known):
+        check_text(weights, rows, name())
+    weights = merged(weights, list(known))
+    for level, weight in known.items():
+        weights[level] += weight
     levels = [level for level in weights if level is not None]
     try:
         levels.sort()
@@ -190,16 +192,3 @@ def _category(findings: list[Finding], before: Rule | None, name: Callable[[], s
     if weights.get(None) or not levels:
         levels.append(None)
     return Category(np.fromiter(levels, dtype=object), np.array([weights[x] for x in levels]))
-
-
-def _merged_spellings(weights: dict[Any, float], known: Iterable[Any]) -> defaultdict[Any, float]:
-    """Texts with one canonical form are one level, under its known or else shortest spelling."""
-    known = set(known)
-    texts = [level for level in (*known, *weights) if isinstance(level, str)]
-    texts.sort(key=lambda text: (text in known, -len(text), text))
-    spellings = {canonical(text): text for text in texts}
-    merged: defaultdict[Any, float] = defaultdict(float)
-    for level, weight in weights.items():
-        respelt = isinstance(level, str) and level not in known
-        merged[spellings[canonical(level)] if respelt else level] += weight
-    return merged

@@ -1,7 +1,6 @@
 """Telling text that names categories from text that would make a wrong model as categories."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,11 +21,6 @@ _DATE = re.compile(
 _GAP_MARK = re.compile(r"\W*(?:n\W?[ad]|nan|null|none|missing|unknown)?\W*", re.IGNORECASE)
 
 _AS_CATEGORY = "cast it to a category type: X[name].astype('category') in pandas"
-
-
-def canonical(text: str) -> str:
-    """What is the same in all spellings of a level: its padding and Unicode form are not."""
-    return unicodedata.normalize("NFC", text.strip())
 
 
 def check_text(weights: Mapping[Any, float], rows: int, name: str) -> None:
