@@ -1,6 +1,7 @@
 """What each kind of column becomes, and which ones are refused."""
 
 import datetime
+import enum
 import io
 import subprocess
 import sys
@@ -140,6 +141,17 @@ def test_a_level_is_the_same_where_a_reader_takes_it_for_a_number(levels):
         assert list(model.term_names_) == [*(f"c={x}" for x in sorted(levels)), "c is missing"]
         for part in (*chunks, chunks[1][:2]):
             assert_allclose(model.predict(part[["c"]]), part["y"])
+
+
+@pytest.mark.parametrize("values", [["cat", "dog"], [1, 2]])
+def test_an_enumeration_keeps_its_levels_in_a_file(values, tmp_path):
+    members = list(enum.Enum("Pet", dict(zip("AB", values, strict=True))))
+    X, y = pd.DataFrame({"c": members * 30}), [3, 5] * 30
+    model = fl.LinearRegression().partial_fit(X, y)
+    model.save(tmp_path / "model")
+    for each in (model, fl.load(tmp_path / "model")):
+        assert_allclose(each.predict(X), y)
+        assert list(each.partial_fit(X, y).term_names_) == [f"c={x}" for x in values]
 
 
 def test_a_category_has_the_levels_that_its_text_would():

@@ -1,6 +1,7 @@
 """Moving small arrays between NumPy and the caller's own library."""
 
 import sys
+from enum import Enum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +31,11 @@ def is_missing(value: Any) -> bool:
     if isinstance(same, np.ndarray):
         return False
     return value is None or not (same is True or same is np.True_)
+
+
+def plain_value(label: Any) -> Any:
+    """An enumeration's member stands for its value, which is what a model file holds."""
+    return label.value if isinstance(label, Enum) else label
 
 
 def to_numpy(x: Any) -> Array:

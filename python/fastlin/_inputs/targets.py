@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .. import _core
-from .arrays import Array, Floats, bad_cell, is_missing, to_numpy
+from .arrays import Array, Floats, bad_cell, is_missing, plain_value, to_numpy
 from .frames import check_cells, column_of
 
 _TABLE_SPAN = 1 << 16  # integer labels within this range are counted, not sorted
@@ -47,7 +47,7 @@ def read_target(given: Any, rows: int, name: str = "y") -> Array:
         # Among text, NumPy spells a NaN "nan", and an enumeration's member by its name.
         objects = np.asarray(given, dtype=object)
         if not set(map(type, objects.flat)) <= {str, bytes, np.str_, np.bytes_}:
-            y = np.array([_value(label) for label in objects.flat], object).reshape(y.shape)
+            y = np.array([plain_value(label) for label in objects.flat], object).reshape(y.shape)
             y = y.astype(str) if all(isinstance(label, str) for label in y.flat) else y
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise ValueError(f"{name} must be a vector or a matrix, but its shape is {y.shape}")
@@ -90,15 +90,11 @@ def _read_objects(y: Array, name: str, given: Any) -> Array:
     return y
 
 
-def _value(label: Any) -> Any:
-    return label.value if isinstance(label, Enum) else label
-
-
 def plain_labels(labels: Array) -> Array:
     """With an enumeration's values in place of its members, as a model file holds them."""
     if labels.dtype != object or not any(isinstance(label, Enum) for label in labels):
         return labels
-    values = np.fromiter(map(_value, labels), dtype=object)
+    values = np.fromiter(map(plain_value, labels), dtype=object)
     return np.array(values.tolist()) if set(map(type, values)) == {int} else values
 
 
@@ -173,7 +169,7 @@ def distinct_labels(y: Array) -> Array:
     if y.dtype == object:
         _, distinct = _core.factorize_objects(y)
         try:
-            return np.fromiter(sorted(distinct, key=_value), dtype=object)
+            return np.fromiter(sorted(distinct, key=plain_value), dtype=object)
         except TypeError as error:
             if len(set(map(type, distinct))) == 1:  # a type that has no order
                 return np.fromiter(sorted(distinct, key=repr), dtype=object)
@@ -240,7 +236,7 @@ def encode_classes(y: Array, coding: Coding, name: str, *, soft: bool) -> Target
 
 def match_classes(y: Array, classes: Array) -> Array:
     """Each label's place among the classes, or -1. An enumeration's member matches its value."""
-    index = {_value(label): at for at, label in enumerate(classes.tolist())}
+    index = {plain_value(label): at for at, label in enumerate(classes.tolist())}
     if counted := _as_offsets(y):
         offsets, least, greatest = counted
         table = [index.get(label, -1) for label in range(least, greatest + 1)]
@@ -252,7 +248,9 @@ def match_classes(y: Array, classes: Array) -> Array:
         indices[classes[indices] != y] = -1
     else:
         codes, labels = _core.factorize_objects(y.astype(object, copy=False))
-        indices = np.array([index.get(_value(label), -1) for label in labels], np.int32).take(codes)
+        indices = np.array([index.get(plain_value(label), -1) for label in labels], np.int32).take(
+            codes
+        )
     return indices
 
 
@@ -284,8 +282,8 @@ def balanced_factors(totals: Floats) -> Floats:
 
 
 def given_factors(class_weight: Mapping[Any, float], classes: Array) -> Floats:
-    labels = [_value(label) for label in classes.tolist()]
-    class_weight = {_value(label): factor for label, factor in class_weight.items()}
+    labels = [plain_value(label) for label in classes.tolist()]
+    class_weight = {plain_value(label): factor for label, factor in class_weight.items()}
     # A cross-validation fold may lack a class; a misspelt key leaves some class without a weight.
     unknown = class_weight.keys() - labels
     if unknown and not class_weight.keys() >= set(labels):

@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from ..arrays import plain_value
+
 T = TypeVar("T")
 
 _NUMBER = re.compile(r"[-+]?\d{1,20}(\.\d*)?")
@@ -18,6 +20,7 @@ _BOOLEANS |= {"False": False, "FALSE": False, "false": False}
 
 
 def canonical(level: Any) -> Any:
+    level = plain_value(level)
     return unicodedata.normalize("NFC", level.strip()) if isinstance(level, str) else level
 
 
@@ -38,7 +41,7 @@ def with_aliases(levels: Mapping[Any, T]) -> dict[Any, T]:
 
 def merged(weights: Mapping[Any, float], known: Sequence[Any]) -> defaultdict[Any, float]:
     """Each level's total weight, under its known spelling, or else its shortest one as text."""
-    texts = [level for level in weights if isinstance(level, str)]
+    texts = [level for level in map(plain_value, weights) if isinstance(level, str)]
     texts.sort(key=lambda text: (-len(text), text))
     shortest = {canonical(text): text for text in texts}
     new, old = with_aliases(shortest), with_aliases({level: level for level in known})
