@@ -200,6 +200,14 @@ def test_text_that_would_make_a_wrong_model_is_refused(cell, problem, library):
     assert len(fitted(pd.Categorical(cells), library).term_names_) == len(set(cells))
 
 
+def test_numbers_after_a_chunk_of_question_marks_are_not_taken_for_levels():
+    model = fl.LinearRegression().partial_fit(pd.DataFrame({"c": ["?"] * ROWS}), STEPS)
+    with pytest.raises(ValueError, match=r"Column 'c' of X.*numerals.*beside '\?'.*na_values"):
+        model.partial_fit(pd.DataFrame({"c": STEPS / 2}), STEPS)
+    model.partial_fit(pd.DataFrame({"c": ["a", "b"] * 30}), STEPS)
+    assert list(model.term_names_) == ["c=?", "c=a", "c=b"]
+
+
 @pytest.mark.parametrize("cells", [["36 months", "60 months"], ["2", "4", "more"], ["?", "-"]])
 def test_levels_that_only_look_like_numbers(cells):
     assert len(fitted(cells * (ROWS // len(cells))).term_names_) == len(cells)

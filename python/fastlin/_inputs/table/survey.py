@@ -17,7 +17,7 @@ from .encoding import Category, Encoding, Number, Rule
 from .knots import Ordered, choose_knots, in_order
 from .levels import merged
 from .table import Table, infinity_in, numbers_of
-from .text import check_text
+from .text import check_text, is_gap_mark
 
 
 class Amounts(NamedTuple):
@@ -179,8 +179,8 @@ def _category(
             weights[level] += weight
     known = dict(zip(before.levels, before.weights, strict=True)) if before else {}
     rows = sum(tally.text_rows for tally in tallies)
-    if rows and all(level is None for level in known):
-        check_text(weights, rows, name())
+    if rows and all(map(is_gap_mark, known)):  # a stream is judged by its first real cells
+        check_text({**known, **weights}, rows, name())
     weights = merged(weights, list(known))
     for level, weight in known.items():
         weights[level] += weight

@@ -23,6 +23,11 @@ _GAP_MARK = re.compile(r"\W*(?:n\W?[ad]|nan|null|none|missing|unknown)?\W*", re.
 _AS_CATEGORY = "cast it to a category type: X[name].astype('category') in pandas"
 
 
+def is_gap_mark(value: Any) -> bool:
+    """Whether it is None, or text such as "?" or "n/a"."""
+    return bool(_GAP_MARK.fullmatch(str(value)))
+
+
 def check_text(weights: Mapping[Any, float], rows: int, name: str) -> None:
     """Raise unless a column's distinct values, with their weights, can serve as levels.
 
@@ -30,11 +35,7 @@ def check_text(weights: Mapping[Any, float], rows: int, name: str) -> None:
     """
     values = [value for value in weights if value is not None]
     sample = values[:: 1 + len(values) // _SAMPLE]
-    cells = {
-        str(value).strip(): weights[value]
-        for value in sample
-        if not _GAP_MARK.fullmatch(str(value))
-    }
+    cells = {str(value).strip(): weights[value] for value in sample if not is_gap_mark(value)}
 
     def nearly_all(matches: Callable[[str], object]) -> bool:
         found = [weight for cell, weight in cells.items() if matches(cell)]
