@@ -200,6 +200,32 @@ def test_text_that_would_make_a_wrong_model_is_refused(cell, problem, library):
     assert len(fitted(pd.Categorical(cells), library).term_names_) == len(set(cells))
 
 
+AMOUNTS = ["{}kg", "{}.5°C", "{}.1M", "R$ {},50", "kr {}", "₩{}", '="{}"', " $ ({}.00)", "{} sq ft"]
+TIMES = ["12:{}", "1:{}:00 PM", "{} days 00:00:00"]
+DATES = [
+    "%a, %d %b %Y",
+    "%d%b%Y",
+    "%d/%b/%Y:%H:%M",
+    "%Y年%m月%d日",
+    "%c",
+    "%Y%m%dT%H%M",
+    "%b-%d-%Y",
+]
+
+
+def test_many_amounts_times_or_dates_are_refused_in_any_usual_spelling():
+    numbers = np.arange(120) % 40 + 10
+    for forms, problem in ((AMOUNTS, "numerals"), (TIMES, "times or durations")):
+        for form in forms:
+            with pytest.raises(ValueError, match=problem):
+                fitted([form.format(n) for n in numbers], y=numbers)
+    for form in DATES:
+        with pytest.raises(ValueError, match="dates as text"):
+            fitted(DAYS.dt.strftime(form))
+    for code in ("A{}", "{}A", "#{}", "store {}", "{} Main St", "R-{}"):
+        assert len(fitted([code.format(n) for n in numbers], y=numbers).term_names_) == 40
+
+
 def test_numbers_after_a_chunk_of_question_marks_are_not_taken_for_levels():
     model = fl.LinearRegression().partial_fit(pd.DataFrame({"c": ["?"] * ROWS}), STEPS)
     with pytest.raises(ValueError, match=r"Column 'c' of X.*numerals.*beside '\?'.*na_values"):
