@@ -314,6 +314,14 @@ def test_swapped_columns_are_named_whatever_the_labels(library, tmp_path):
         model.predict(held_by(library, X.iloc[:, :1]))
 
 
+def test_integer_labels_are_names_unless_they_count_up():
+    rows = np.column_stack([STEPS, STEPS**2])
+    model = fl.LinearRegression().fit(pd.DataFrame(rows, columns=[450, 500]), STEPS)
+    assert_allclose(model.predict(pd.DataFrame(rows)), STEPS, atol=1e-9)
+    with pytest.raises(ValueError, match="now missing:\n- 450"):
+        model.predict(pd.DataFrame(rows, columns=[500, 550]))
+
+
 def test_each_csv_reader_gives_the_same_model():
     pl, csv = pytest.importorskip("polars"), pytest.importorskip("pyarrow.csv")
     X, y = people()

@@ -147,9 +147,11 @@ def same_labels(labels: Array | None, X: Any) -> bool:
 
 
 def labels_conflict(fitted: Array | None, given: Array | None) -> bool:
-    """Integers may be mere positions, so they conflict only if they come in another order."""
+    """Integers that count up may be mere positions, so only another order conflicts with them."""
     if fitted is None or given is None or fitted.dtype != given.dtype:
         return False
     if fitted.dtype == object:  # `repr` makes a label that is NaN equal to itself
         return fitted.tolist() != given.tolist() and repr(fitted.tolist()) != repr(given.tolist())
-    return not np.array_equal(fitted, given) and np.array_equal(np.sort(fitted), np.sort(given))
+    if any((np.diff(labels) == 1).all() for labels in (fitted, given)):
+        return not np.array_equal(fitted, given) and np.array_equal(np.sort(fitted), np.sort(given))
+    return not np.array_equal(fitted, given)
