@@ -339,6 +339,8 @@ def test_what_is_no_table_is_refused():
         pytest.warns(UserWarning, match="names"),
     ):
         fl.LinearRegression().fit(X, y).predict(X.to_numpy())
+    with pytest.raises(ValueError, match=r"'town \d+'.*in a frame"):
+        fl.LinearRegression().fit(X[["age", "town"]].to_numpy(), y)
     with pytest.raises(TypeError, match="Collect"):
         fl.LinearRegression().fit(held_by("polars", X).lazy(), y)
     with pytest.raises(ValueError, match="standardize=True"):

@@ -118,16 +118,23 @@ def _is_wide(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize > (4 if dtype.kind == "f" else 2)
 
 
+def _not_numbers(problem: object) -> ValueError:
+    return ValueError(f"X must hold numbers ({problem}). Pass text and dates in a frame.")
+
+
 def _read_array(X: Any) -> Features:
     array = to_numpy(X)
     if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]):
         array = np.stack(list(array))  # a column with a vector in each cell
     if array.dtype.kind in "mMSTUV":
-        raise ValueError(f"X must hold numbers, not {array.dtype}. Pass text and dates in a frame.")
+        raise _not_numbers(f"it holds {array.dtype}")
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported")
     if array.dtype == object:
-        array = array.astype(np.float64)
+        try:
+            array = array.astype(np.float64)
+        except ValueError as error:
+            raise _not_numbers(error) from None
     flat_shape = _flat_shape(array.shape)
     float64 = _is_wide(array.dtype)
     if array.dtype == np.bool_:
