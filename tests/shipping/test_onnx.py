@@ -98,6 +98,12 @@ def test_labels(kind, names):
     check(quick(kind).fit(X, np.array(names)[labels(X, len(names))]), X)
 
 
+def test_labels_that_are_bytes_in_no_unicode_encoding():
+    graph = fl.LogisticRegression().fit([[0.0], [1.0]], [b"caf\xe9", b"tea"]).to_onnx()
+    session = runtime.InferenceSession(graph.SerializeToString())
+    assert list(session.run(["label"], {"X": [[0.0], [1.0]]})[0]) == ["caf\\xe9", "tea"]
+
+
 def test_other_forms_of_y():
     X = features()
     check(fl.SoftmaxRegression().fit(X, np.eye(3, dtype=np.uint8)[labels(X)]), X)

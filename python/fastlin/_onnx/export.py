@@ -101,4 +101,5 @@ def _as_tensor(labels: Array) -> Array:
     labels = plain_labels(labels)
     if labels.dtype.kind in "biuf" and labels.itemsize <= 8:
         return labels
-    return np.array([x.decode() if isinstance(x, bytes) else str(x) for x in labels], object)
+    texts = (x.decode(errors="backslashreplace") if isinstance(x, bytes) else x for x in labels)
+    return np.array(list(map(str, texts)), object)
