@@ -114,7 +114,8 @@ def _flat_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[0], math.prod(shape[1:])
 
 
-def _is_wide(dtype: np.dtype[Any]) -> bool:
+def is_wide(dtype: np.dtype[Any]) -> bool:
+    """Whether float32 would round some values of this type."""
     return dtype.itemsize > (4 if dtype.kind == "f" else 2)
 
 
@@ -136,7 +137,7 @@ def _read_array(X: Any) -> Features:
         except ValueError as error:
             raise _not_numbers(error) from None
     flat_shape = _flat_shape(array.shape)
-    float64 = _is_wide(array.dtype)
+    float64 = is_wide(array.dtype)
     if array.dtype == np.bool_:
         array = array.view(np.uint8)
     elif array.dtype not in _NUMPY_IN_PLACE or not array.flags.aligned:
@@ -176,7 +177,7 @@ def _read_sparse(X: Any, fitting: bool) -> Features:
         if _core.repeats_entries(_core.Dataset(parts, float64=X.dtype == np.float64)):
             X = X.copy()
             X.sum_duplicates()
-    return Features((X.data, X.indices, X.indptr, flat_shape[1]), shape, _is_wide(X.dtype))
+    return Features((X.data, X.indices, X.indptr, flat_shape[1]), shape, is_wide(X.dtype))
 
 
 def check_row_shape(shape: tuple[int, ...], fitted: tuple[int, ...], model: str) -> None:

@@ -20,7 +20,7 @@ _INFINITY = 2  # among `_core.lower_table`'s findings; the other is a gap
 def encode(
     table: Table, encoding: Encoding, *, surveyed: bool = False, finite: bool = False
 ) -> Features:
-    """A table that is all plain numbers is left as it is.
+    """The table's rows of terms. A table that is all plain numbers is left as it is.
 
     `surveyed` says that the encoding was learnt from this table, so that anything new to it is in
     a row of weight zero. `finite` says that the table is known to hold no gap and no infinity.

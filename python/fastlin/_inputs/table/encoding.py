@@ -63,7 +63,7 @@ PLAIN = Number()
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """The terms come in the columns' order. Wide tables are plain, so that rule is not stored."""
+    """The terms come in the columns' order. To keep wide tables cheap, `PLAIN` is not stored."""
 
     rules: dict[int, Rule]  # by column
     means: Floats  # of each column's numbers; 0 for a category

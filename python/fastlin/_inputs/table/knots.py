@@ -45,7 +45,7 @@ def _capped(masses: Floats, bins: int) -> Floats:
 
 
 def choose_knots(parts: list[Ordered], bins: int, earlier: Floats | None) -> Floats:
-    """Weighted quantiles of all the `parts`, which are values that occur, or all of a few."""
+    """Values at the weighted quantiles of all the `parts`, or every value if there are few."""
     values, weights = parts[0]
     if len(parts) > 1:
         weights = np.concatenate([np.ones(len(v)) if w is None else w for v, w in parts])
@@ -57,7 +57,7 @@ def choose_knots(parts: list[Ordered], bins: int, earlier: Floats | None) -> Flo
     knots: Floats = np.unique(values[places].astype(np.float64))
     if earlier is None:
         return knots
-    # A stream's knots stay, but for the ends. New ones are taken as long as there is room.
+    # A stream keeps its inner knots and moves its ends out. It adds knots while it has room.
     new = np.setdiff1d(knots, earlier)
     taken = min(len(new), max(bins + 1 - len(earlier), 0))
     evenly = (2 * np.arange(taken) + 1) * len(new) // (2 * taken or 1)

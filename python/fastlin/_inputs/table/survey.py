@@ -32,7 +32,7 @@ class Tally(NamedTuple):
     """What a column of levels held, or one of gaps alone."""
 
     weights: dict[Any, float]  # by level; None stands for the gaps
-    text_rows: int = 0  # the cells that are no gap, unless the column was declared a category
+    text_rows: int = 0  # the cells that are not gaps; 0 for a category type, which is not checked
 
 
 Finding: TypeAlias = Amounts | Tally
@@ -97,7 +97,8 @@ def _without_gaps(
 def _mean(values: Array, weights: Floats | None, total: float) -> float:
     if weights is None and values.dtype.kind != "f":
         return float(values.sum(dtype=np.float64)) / total
-    # A sum about one of the values keeps a constant column constant when its gaps are filled.
+    # Summing differences from one value makes a constant column's mean exact, so that filling its
+    # gaps leaves it constant.
     origin = float(values[0 if weights is None else weights.argmax()])
     offsets = np.subtract(values, origin, dtype=np.float64)
     moment = offsets.sum() if weights is None else np.einsum("r,r", offsets, weights)
@@ -123,7 +124,7 @@ def agree(
 ) -> Encoding:
     """The encoding of the surveyed rows, and of those that `earlier` was made from."""
     parts: list[Survey | Encoding] = [*surveys, *([earlier] if earlier else [])]
-    # Steps from the weightiest part's means keep them exact where all parts agree.
+    # Averaging the differences from the heaviest part keeps a mean exact where all parts share it.
     stacked, weights = np.array([(part.means, part.weights) for part in parts]).swapaxes(0, 1)
     totals: Floats = weights.sum(axis=0)
     means = stacked[weights.argmax(axis=0), np.arange(len(totals))]

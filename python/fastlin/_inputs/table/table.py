@@ -9,7 +9,7 @@ import numpy as np
 
 from ... import _core
 from ..arrays import Array, not_finite, to_numpy
-from ..features import Features, read_features
+from ..features import Features, is_wide, read_features
 from ..frames import cells_of, column_name, is_frame, parts_of, plain_matrix
 from .column import (
     Codes,
@@ -23,8 +23,8 @@ from .column import (
 )
 from .encoding import Category, Encoding, Number
 
-_FEW_ROWS = 16  # are quicker to read as Python objects
-_MANY_ROWS = 200_000  # pay for starting threads
+_FEW_ROWS = 16  # up to this many are quicker to read as Python objects
+_MANY_ROWS = 200_000  # from this many on, threads save more time than they take to start
 _HOLDINGS = {"number": "numbers", "date": "dates", "duration": "durations"}
 
 
@@ -39,13 +39,12 @@ class Table(NamedTuple):
 
     @property
     def float64(self) -> bool:
-        """As for an array of these columns. Levels alone give no cause to choose float32."""
+        """As for an array of its numbers. With levels, float32 also needs a float32 column."""
         if self.whole:
             return self.whole.float64
         types = {column.values.dtype for column in self.columns if isinstance(column, Numbers)}
         coded = any(isinstance(column, Codes) for column in self.columns)
-        narrow = all(dtype.itemsize <= (4 if dtype.kind == "f" else 2) for dtype in types)
-        return not narrow or (coded and np.dtype(np.float32) not in types)
+        return any(map(is_wide, types)) or (coded and np.dtype(np.float32) not in types)
 
     def describe(self, at: int) -> str:
         return f"Column {column_name(self.source, at)} of {self.name}"
