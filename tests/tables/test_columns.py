@@ -1,6 +1,7 @@
 """What each kind of column becomes, and which ones are refused."""
 
 import datetime
+import enum
 import io
 import subprocess
 import sys
@@ -127,6 +128,40 @@ def test_blank_text_is_a_gap_and_padding_is_no_level():
 
 
 @pytest.mark.parametrize(
+    "levels", [["1", "2", "A"], ["007", "1.50", "x"], ["TRUE", "FALSE", "maybe"]]
+)
+def test_a_level_is_the_same_where_a_reader_takes_it_for_a_number(levels):
+    rows = [f"{level},{price}\n" for level, price in zip(levels, (1, 2, 4), strict=True)]
+    text = "c,y\n" + "".join(rows * 6 + rows[:2] * 17 + [",8\n"] * 2)
+    chunks, stream = list(pd.read_csv(io.StringIO(text), chunksize=18)), fl.LinearRegression()
+    for chunk in chunks:
+        stream.partial_fit(chunk[["c"]], chunk["y"])
+    whole = pd.concat(chunks)
+    for model in (stream, fitted(whole["c"], y=whole["y"])):
+        assert list(model.term_names_) == [*(f"c={x}" for x in sorted(levels)), "c is missing"]
+        for part in (*chunks, chunks[1][:2]):
+            assert_allclose(model.predict(part[["c"]]), part["y"])
+
+
+@pytest.mark.parametrize("values", [["cat", "dog"], [1, 2]])
+def test_an_enumeration_keeps_its_levels_in_a_file(values, tmp_path):
+    members = list(enum.Enum("Pet", dict(zip("AB", values, strict=True))))
+    X, y = pd.DataFrame({"c": members * 30}), [3, 5] * 30
+    model = fl.LinearRegression().partial_fit(X, y)
+    model.save(tmp_path / "model")
+    for each in (model, fl.load(tmp_path / "model")):
+        assert_allclose(each.predict(X), y)
+        assert list(each.partial_fit(X, y).term_names_) == [f"c={x}" for x in values]
+
+
+def test_a_category_has_the_levels_that_its_text_would():
+    model = fitted(pd.Categorical(["a", "a ", "b"] * 20), y=[1, 1, 2] * 20)
+    assert list(model.term_names_) == ["c=a", "c=b"]
+    model = fitted(pd.Categorical([7.0, 8.5] * 30), y=[1, 2] * 30)
+    assert_allclose(model.predict(pd.DataFrame({"c": ["7", "8.5"]})), [1, 2])
+
+
+@pytest.mark.parametrize(
     "dtype", [object, "string[python]", "string[pyarrow]", "large_string[pyarrow]"]
 )
 def test_text_and_labels_in_each_of_pandas_types(dtype):
@@ -163,6 +198,40 @@ def test_text_that_would_make_a_wrong_model_is_refused(cell, problem, library):
     with pytest.raises(ValueError, match=f"Column 'c' of X.*{problem}.*category"):
         fitted(cells, library)
     assert len(fitted(pd.Categorical(cells), library).term_names_) == len(set(cells))
+
+
+AMOUNTS = ["{}kg", "{}.5°C", "{}.1M", "R$ {},50", "kr {}", "₩{}", '="{}"', " $ ({}.00)", "{} sq ft"]
+TIMES = ["12:{}", "1:{}:00 PM", "{} days 00:00:00"]
+DATES = [
+    "%a, %d %b %Y",
+    "%d%b%Y",
+    "%d/%b/%Y:%H:%M",
+    "%Y年%m月%d日",
+    "%c",
+    "%Y%m%dT%H%M",
+    "%b-%d-%Y",
+]
+
+
+def test_many_amounts_times_or_dates_are_refused_in_any_usual_spelling():
+    numbers = np.arange(120) % 40 + 10
+    for forms, problem in ((AMOUNTS, "numerals"), (TIMES, "times or durations")):
+        for form in forms:
+            with pytest.raises(ValueError, match=problem):
+                fitted([form.format(n) for n in numbers], y=numbers)
+    for form in DATES:
+        with pytest.raises(ValueError, match="dates as text"):
+            fitted(DAYS.dt.strftime(form))
+    for code in ("A{}", "{}A", "#{}", "store {}", "{} Main St", "R-{}"):
+        assert len(fitted([code.format(n) for n in numbers], y=numbers).term_names_) == 40
+
+
+def test_numbers_after_a_chunk_of_question_marks_are_not_taken_for_levels():
+    model = fl.LinearRegression().partial_fit(pd.DataFrame({"c": ["?"] * ROWS}), STEPS)
+    with pytest.raises(ValueError, match=r"Column 'c' of X.*numerals.*beside '\?'.*na_values"):
+        model.partial_fit(pd.DataFrame({"c": STEPS / 2}), STEPS)
+    model.partial_fit(pd.DataFrame({"c": ["a", "b"] * 30}), STEPS)
+    assert list(model.term_names_) == ["c=?", "c=a", "c=b"]
 
 
 @pytest.mark.parametrize("cells", [["36 months", "60 months"], ["2", "4", "more"], ["?", "-"]])
@@ -245,6 +314,14 @@ def test_swapped_columns_are_named_whatever_the_labels(library, tmp_path):
         model.predict(held_by(library, X.iloc[:, :1]))
 
 
+def test_integer_labels_are_names_unless_they_count_up():
+    rows = np.column_stack([STEPS, STEPS**2])
+    model = fl.LinearRegression().fit(pd.DataFrame(rows, columns=[450, 500]), STEPS)
+    assert_allclose(model.predict(pd.DataFrame(rows)), STEPS, atol=1e-9)
+    with pytest.raises(ValueError, match="now missing:\n- 450"):
+        model.predict(pd.DataFrame(rows, columns=[500, 550]))
+
+
 def test_each_csv_reader_gives_the_same_model():
     pl, csv = pytest.importorskip("polars"), pytest.importorskip("pyarrow.csv")
     X, y = people()
@@ -262,6 +339,8 @@ def test_what_is_no_table_is_refused():
         pytest.warns(UserWarning, match="names"),
     ):
         fl.LinearRegression().fit(X, y).predict(X.to_numpy())
+    with pytest.raises(ValueError, match=r"'town \d+'.*in a frame"):
+        fl.LinearRegression().fit(X[["age", "town"]].to_numpy(), y)
     with pytest.raises(TypeError, match="Collect"):
         fl.LinearRegression().fit(held_by("polars", X).lazy(), y)
     with pytest.raises(ValueError, match="standardize=True"):

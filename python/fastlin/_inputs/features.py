@@ -114,8 +114,13 @@ def _flat_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[0], math.prod(shape[1:])
 
 
-def _is_wide(dtype: np.dtype[Any]) -> bool:
+def is_wide(dtype: np.dtype[Any]) -> bool:
+    """Whether float32 would round some values of this type."""
     return dtype.itemsize > (4 if dtype.kind == "f" else 2)
+
+
+def _not_numbers(problem: object) -> ValueError:
+    return ValueError(f"X must hold numbers ({problem}). Pass text and dates in a frame.")
 
 
 def _read_array(X: Any) -> Features:
@@ -123,13 +128,16 @@ def _read_array(X: Any) -> Features:
     if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]):
         array = np.stack(list(array))  # a column with a vector in each cell
     if array.dtype.kind in "mMSTUV":
-        raise ValueError(f"X must hold numbers, not {array.dtype}. Pass text and dates in a frame.")
+        raise _not_numbers(f"it holds {array.dtype}")
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported")
     if array.dtype == object:
-        array = array.astype(np.float64)
+        try:
+            array = array.astype(np.float64)
+        except ValueError as error:
+            raise _not_numbers(error) from None
     flat_shape = _flat_shape(array.shape)
-    float64 = _is_wide(array.dtype)
+    float64 = is_wide(array.dtype)
     if array.dtype == np.bool_:
         array = array.view(np.uint8)
     elif array.dtype not in _NUMPY_IN_PLACE or not array.flags.aligned:
@@ -169,7 +177,7 @@ def _read_sparse(X: Any, fitting: bool) -> Features:
         if _core.repeats_entries(_core.Dataset(parts, float64=X.dtype == np.float64)):
             X = X.copy()
             X.sum_duplicates()
-    return Features((X.data, X.indices, X.indptr, flat_shape[1]), shape, _is_wide(X.dtype))
+    return Features((X.data, X.indices, X.indptr, flat_shape[1]), shape, is_wide(X.dtype))
 
 
 def check_row_shape(shape: tuple[int, ...], fitted: tuple[int, ...], model: str) -> None:

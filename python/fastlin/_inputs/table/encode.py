@@ -11,8 +11,8 @@ from ..features import Blend, Features
 from ..frames import is_frame
 from .column import Codes, Numbers
 from .encoding import Encoding, Number
+from .levels import canonical
 from .table import Table, infinity_in, numbers_of
-from .text import canonical
 
 _INFINITY = 2  # among `_core.lower_table`'s findings; the other is a gap
 
@@ -20,7 +20,7 @@ _INFINITY = 2  # among `_core.lower_table`'s findings; the other is a gap
 def encode(
     table: Table, encoding: Encoding, *, surveyed: bool = False, finite: bool = False
 ) -> Features:
-    """A table that is all plain numbers is left as it is.
+    """The table's rows of terms. A table that is all plain numbers is left as it is.
 
     `surveyed` says that the encoding was learnt from this table, so that anything new to it is in
     a row of weight zero. `finite` says that the table is known to hold no gap and no infinity.
@@ -70,12 +70,9 @@ def _level_terms(
     table: Table, at: int, column: Codes, known: dict[Any, int], unseen: int
 ) -> list[int]:
     """The term for each code, from -1 on."""
-
-    def nearest(value: Any) -> int:
-        return known.get(canonical(value), unseen) if isinstance(value, str) else unseen
-
+    values = None, *column.values
     try:
-        return [known[x] if x in known else nearest(x) for x in (None, *column.values)]
+        return [known[x] if x in known else known.get(canonical(x), unseen) for x in values]
     except TypeError as error:
         raise table.unreadable(at, error) from None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,8 +15,9 @@ from ..frames import is_frame
 from .column import Codes, Unit
 from .encoding import Category, Encoding, Number, Rule
 from .knots import Ordered, choose_knots, in_order
+from .levels import merged
 from .table import Table, infinity_in, numbers_of
-from .text import canonical, check_text
+from .text import check_text, is_gap_mark
 
 
 class Amounts(NamedTuple):
@@ -31,7 +32,7 @@ class Tally(NamedTuple):
     """What a column of levels held, or one of gaps alone."""
 
     weights: dict[Any, float]  # by level; None stands for the gaps
-    text_rows: int = 0  # the cells that are no gap, unless the column was declared a category
+    text_rows: int = 0  # the cells that are not gaps; 0 for a category type, which is not checked
 
 
 Finding: TypeAlias = Amounts | Tally
@@ -96,7 +97,8 @@ def _without_gaps(
 def _mean(values: Array, weights: Floats | None, total: float) -> float:
     if weights is None and values.dtype.kind != "f":
         return float(values.sum(dtype=np.float64)) / total
-    # A sum about one of the values keeps a constant column constant when its gaps are filled.
+    # Summing differences from one value makes a constant column's mean exact, so that filling its
+    # gaps leaves it constant.
     origin = float(values[0 if weights is None else weights.argmax()])
     offsets = np.subtract(values, origin, dtype=np.float64)
     moment = offsets.sum() if weights is None else np.einsum("r,r", offsets, weights)
@@ -122,7 +124,7 @@ def agree(
 ) -> Encoding:
     """The encoding of the surveyed rows, and of those that `earlier` was made from."""
     parts: list[Survey | Encoding] = [*surveys, *([earlier] if earlier else [])]
-    # Steps from the weightiest part's means keep them exact where all parts agree.
+    # Averaging the differences from the heaviest part keeps a mean exact where all parts share it.
     stacked, weights = np.array([(part.means, part.weights) for part in parts]).swapaxes(0, 1)
     totals: Floats = weights.sum(axis=0)
     means = stacked[weights.argmax(axis=0), np.arange(len(totals))]
@@ -168,20 +170,21 @@ def _number(
     return Number(kinds.pop(), gaps or bool(before and before.marks_gaps), knots)
 
 
-def _category(findings: list[Finding], before: Rule | None, name: Callable[[], str]) -> Category:
+def _category(
+    findings: list[Finding], before: Category | None, name: Callable[[], str]
+) -> Category:
     tallies = [found for found in findings if isinstance(found, Tally)]
     weights: defaultdict[Any, float] = defaultdict(float)
     for tally in tallies:
         for level, weight in tally.weights.items():
             weights[level] += weight
-    settled = isinstance(before, Category) and not before.empty
-    if rows := sum(tally.text_rows for tally in tallies):
-        weights = _merged_spellings(weights, before.levels if isinstance(before, Category) else ())
-        if not settled:
-            check_text(weights, rows, name())
-    if isinstance(before, Category):
-        for level, weight in zip(before.levels, before.weights.tolist(), strict=True):
-            weights[level] += weight
+    known = dict(zip(before.levels, before.weights, strict=True)) if before else {}
+    rows = sum(tally.text_rows for tally in tallies)
+    if rows and all(map(is_gap_mark, known)):  # a stream is judged by its first real cells
+        check_text({**known, **weights}, rows, name())
+    weights = merged(weights, list(known))
+    for level, weight in known.items():
+        weights[level] += weight
     levels = [level for level in weights if level is not None]
     try:
         levels.sort()
@@ -190,16 +193,3 @@ def _category(findings: list[Finding], before: Rule | None, name: Callable[[], s
     if weights.get(None) or not levels:
         levels.append(None)
     return Category(np.fromiter(levels, dtype=object), np.array([weights[x] for x in levels]))
-
-
-def _merged_spellings(weights: dict[Any, float], known: Iterable[Any]) -> defaultdict[Any, float]:
-    """Texts with one canonical form are one level, under its known or else shortest spelling."""
-    known = set(known)
-    texts = [level for level in (*known, *weights) if isinstance(level, str)]
-    texts.sort(key=lambda text: (text in known, -len(text), text))
-    spellings = {canonical(text): text for text in texts}
-    merged: defaultdict[Any, float] = defaultdict(float)
-    for level, weight in weights.items():
-        respelt = isinstance(level, str) and level not in known
-        merged[spellings[canonical(level)] if respelt else level] += weight
-    return merged
