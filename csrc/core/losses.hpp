@@ -67,6 +67,12 @@ struct LossPoint {
   V loss, slope, curvature;
 };
 
+// A row of no weight adds nothing, even if its loss has overflowed. A NaN still comes through.
+template <class V>
+FASTLIN_INLINE V weighted_loss(V loss, V slope, V weight) {
+  return (weight == V{} ? slope : loss) * weight;
+}
+
 template <class V>
 struct LossSettings {
   V parameter, smoothing;

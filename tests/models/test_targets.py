@@ -185,6 +185,16 @@ def test_a_target_of_weight_zero_does_not_matter(kind):
     assert_allclose(weights_of(model.fit(X, np.where(weights, y, 1e12), weights)), expected)
 
 
+@pytest.mark.parametrize("outputs", [1, 40])
+def test_a_fill_value_of_weight_zero_does_not_overflow(outputs, device):
+    rng, weights = np.random.default_rng(0), np.arange(120) > 4
+    X, y = rng.random((120, 3), np.float32), rng.random((120, outputs), np.float32)
+    model = fl.MLPRegressor(solver=fl.Adam(0.01, epochs=3), random_state=0, device=device)
+    expected = model.fit(X, y, weights).predict(X)
+    y[~weights] = 1e20  # as NumPy fills masked cells
+    assert_allclose(model.fit(X, y, weights).predict(X), expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("kind", "y", "message"),
     [

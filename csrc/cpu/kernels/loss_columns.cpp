@@ -131,7 +131,7 @@ class TileLoss {
       const Index i = slot.offset;
       const auto [loss, slope, _] = loss_at(load(outputs + i), load(targets + i));
       const V weight = weight_at(i);
-      sum += slot.trim(loss * weight);
+      sum += slot.trim(weighted_loss(loss, slope, weight));
       store(outputs + i, slot.trim(slope * (weight * scale)));
     });
     return reduce_sum(sum);

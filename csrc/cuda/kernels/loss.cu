@@ -20,7 +20,7 @@ __global__ void pointwise_kernel(const __grid_constant__ Loss op, const Columns 
                                           target_of<S>(op.targets, source, target_col, width));
     if (op.gradient) op.gradient.at<S>(row)[col] = round_to<S>(slope * (weight * scale));
     if (!partials && op.result) *op.result.at<T>(row, col) = loss * weight;
-    sum += loss * weight;
+    sum += weighted_loss(loss, slope, weight);
   });
   if (op.sums) return columns.store(sum, partials);
   if (!partials) return;

@@ -362,7 +362,7 @@ __device__ __forceinline__ void tile_loss(const Pass& pass, const OutputTile<T>&
       const T weight = weight_of<T>(targets.weights, tile.sources[row]);
       const T target = target_of<T>(targets, tile.sources[row], col % width, width);
       const auto [loss, slope, _] = pointwise_loss(criterion, output, target);
-      tile.losses[row * tile.cols + col] = loss * weight;
+      tile.losses[row * tile.cols + col] = weighted_loss(loss, slope, weight);
       output = slope * (weight * scale);
     });
   }
