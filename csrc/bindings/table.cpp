@@ -121,11 +121,27 @@ py::tuple factorize_objects(const py::array& objects) {
   return py::make_tuple(codes, py::list(places));
 }
 
+std::optional<Host> weights_of(py::handle weights, Index rows) {
+  if (weights.is_none()) return {};
+  return Host(weights, DType::float64, rows, 1, "weights");
+}
+
+py::tuple tally_numbers(const py::array& cells, py::handle weights) {
+  const Index rows = cells.shape(0);
+  const TableColumn column = cells_of(cells, rows);
+  const auto given = weights_of(weights, rows);
+  cpu::NumberTally tally;
+  {
+    const WithoutGil released;
+    tally = cpu::tally_numbers(column, rows, given ? given->matrix.at<double>() : nullptr);
+  }
+  return py::make_tuple(tally.weight, tally.gap_weight, tally.mean, tally.has_infinity);
+}
+
 py::array tally_codes(const py::array& codes, Index levels, py::handle weights) {
   const Index rows = codes.shape(0);
   const TableColumn column = cells_of(codes, rows);
-  std::optional<Host> given;
-  if (!weights.is_none()) given.emplace(weights, DType::float64, rows, 1, "weights");
+  const auto given = weights_of(weights, rows);
   std::vector<double> totals(levels + 1);
   {
     const WithoutGil released;
@@ -139,6 +155,7 @@ py::array tally_codes(const py::array& codes, Index levels, py::handle weights) 
 void bind_table(py::module_& module) {
   module.def("lower_table", lower_table);
   module.def("factorize_objects", factorize_objects);
+  module.def("tally_numbers", tally_numbers);
   module.def("tally_codes", tally_codes);
 }
 

@@ -6,13 +6,14 @@
 
 namespace fastlin::cpu {
 
-// Row i holds the entries from starts[i] to starts[i + 1].
+// Row i holds the entries from starts[i] to ends[i].
 template <class T, class I = Index>
 struct SparseTile {
   Index rows;
   const I* starts;
   const I* columns;
   const T* values;
+  const I* ends = starts + 1;
 };
 
 // Splits each row (x - shift) × scale into a sparse part, less one dense offset that all rows

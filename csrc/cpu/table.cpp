@@ -169,6 +169,42 @@ void Table::write_sparse(const Matrix& offsets, const Matrix& terms, const Matri
   });
 }
 
+NumberTally tally_numbers(const TableColumn& column, Index rows, const double* weights) {
+  // Each block is summed about its first value of any weight. Blocks do not depend on the threads.
+  constexpr Index kBlockRows = 4096;
+  std::vector<NumberTally> blocks(ceil_div(rows, kBlockRows));
+  parallel_for(std::ssize(blocks), 1, 3.0 * rows, [&](Range mine) {
+    for (Index b = mine.begin; b < mine.end; ++b) {
+      const Range block{b * kBlockRows, min((b + 1) * kBlockRows, rows)};
+      NumberTally tally;
+      double moment = 0;
+      for_each_cell(column, block, [&]<class C>(Index i, C cell) __attribute__((always_inline)) {
+        const double x = static_cast<double>(cell), weight = weights ? weights[block.begin + i] : 1;
+        if (!std::is_integral_v<C> && !std::isfinite(x)) [[unlikely]] {
+          tally.gap_weight += weight;
+          tally.has_infinity |= std::isinf(x);
+          return;
+        }
+        if (tally.weight == 0) [[unlikely]] {
+          tally.mean = x;
+        }
+        tally.weight += weight;
+        moment += weight * (x - tally.mean);
+      });
+      tally.mean = tally.weight > 0 ? tally.mean + moment / tally.weight : 0;
+      blocks[b] = tally;
+    }
+  });
+  NumberTally all;
+  for (const NumberTally& block : blocks) {
+    all.weight += block.weight;
+    all.gap_weight += block.gap_weight;
+    all.has_infinity |= block.has_infinity;
+    if (block.weight > 0) all.mean += (block.mean - all.mean) * (block.weight / all.weight);
+  }
+  return all;
+}
+
 void tally_codes(const TableColumn& column, Index rows, const double* weights,
                  std::span<double> totals) {
   // Several tallies, or in a run of one level each sum would wait for the last.

@@ -42,6 +42,14 @@ struct Table {
   void write_sparse(const Matrix& offsets, const Matrix& terms, const Matrix& values) const;
 };
 
+// The total weights of a column's numbers and of its gaps, and the numbers' weighted mean. That is
+// exact for a constant column, so filling its gaps leaves it constant.
+struct NumberTally {
+  double weight = 0, gap_weight = 0, mean = 0;
+  bool has_infinity = false;
+};
+NumberTally tally_numbers(const TableColumn&, Index rows, const double* weights);
+
 // totals[code + 1] += the row's weight, or 1 if there are no weights.
 void tally_codes(const TableColumn&, Index rows, const double* weights, std::span<double> totals);
 

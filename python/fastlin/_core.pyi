@@ -304,6 +304,11 @@ def lower_table(
 def factorize_objects(objects: NDArray[Any], /) -> tuple[NDArray[np.int32], list[Any]]:
     """Each of a vector's objects as a place among the distinct ones, and those."""
 
+def tally_numbers(
+    cells: NDArray[Any], weights: _Float64 | None, /
+) -> tuple[float, float, float, bool]:
+    """The weight of the numbers and of the gaps, the numbers' mean, and whether any is infinite."""
+
 def tally_codes(codes: NDArray[Any], levels: int, weights: _Float64 | None, /) -> _Float64:
     """The total weight of the rows with each code, from -1 to `levels` - 1."""
 

@@ -36,7 +36,7 @@ FASTLIN_INLINE void prefetch(const T* array, Index first, int lines) {
 // the backward one its columns, so that memory is busy during both.
 template <class T, class I>
 FASTLIN_INLINE Index prefetch_distance(const SparseTile<T, I>& tile) {
-  return tile.starts[tile.rows] - tile.starts[0];
+  return tile.rows > 0 ? tile.ends[tile.rows - 1] - tile.starts[0] : 0;
 }
 
 template <class T, class I>
@@ -47,7 +47,7 @@ void multiply_vector(const SparseTile<T, I> tile, const T* weights, T common,
     prefetch(tile.values, tile.starts[i] + ahead, 2);
     T sum = 0, other_sum = 0;  // two chains hide the FMA's latency
     Index e = tile.starts[i];
-    const Index end = tile.starts[i + 1];
+    const Index end = tile.ends[i];
     for (; e + 1 < end; e += 2) {
       sum += tile.values[e] * weights[tile.columns[e]];
       other_sum += tile.values[e + 1] * weights[tile.columns[e + 1]];
@@ -64,7 +64,7 @@ void scatter_vector(const SparseTile<T, I> tile, const Matrix deltas, T* sums) {
     const T delta = *deltas.at<T>(i);
     prefetch(tile.columns, tile.starts[i] + ahead, 1);
 #pragma GCC unroll 4
-    for (Index e = tile.starts[i], end = tile.starts[i + 1]; e < end; ++e) {
+    for (Index e = tile.starts[i], end = tile.ends[i]; e < end; ++e) {
       sums[tile.columns[e]] += tile.values[e] * delta;
     }
   }
@@ -78,7 +78,7 @@ void scatter_strips(const SparseTile<T, I> tile, const Matrix deltas, const Matr
       Vec<T> delta[N];
       FASTLIN_UNROLL
       for (int v = 0; v < N; ++v) delta[v] = load_strip<N>(deltas.at<T>(i) + k, v, last);
-      for (Index e = tile.starts[i], end = tile.starts[i + 1]; e < end; ++e) {
+      for (Index e = tile.starts[i], end = tile.ends[i]; e < end; ++e) {
         const Index column = tile.columns[e];
         if (column < owned.begin || column >= owned.end) continue;
         T* row = sums.at<T>(column) + k;
@@ -139,7 +139,7 @@ void Sparse<T>::multiply(const SparseTile<T, I>& tile, const Matrix& weights, co
       Vec<T> sum[N];
       FASTLIN_UNROLL
       for (int v = 0; v < N; ++v) sum[v] = common ? load_strip<N>(common + k, v, last) : Vec<T>{};
-      for (Index e = tile.starts[i], end = tile.starts[i + 1]; e < end; ++e) {
+      for (Index e = tile.starts[i], end = tile.ends[i]; e < end; ++e) {
         const T* row = weights.at<T>(tile.columns[e]) + k;
         FASTLIN_UNROLL
         for (int v = 0; v < N; ++v) sum[v] += tile.values[e] * load_strip<N>(row, v, last);

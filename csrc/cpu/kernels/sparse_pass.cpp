@@ -10,6 +10,13 @@
 namespace fastlin::cpu::FASTLIN_ISA {
 namespace {
 
+// Whether the rows rise with few gaps, as a fold's do, so that reading them is nearly a stream.
+bool are_close(Selection rows) {
+  if (!rows.order || rows.count == 0) return true;
+  const Index span = rows[rows.count - 1] - rows[0];
+  return span >= 0 && span < 2 * rows.count;
+}
+
 template <class T>
 class Evaluation {
  public:
@@ -28,7 +35,7 @@ class Evaluation {
     const double weights = !pass.model.standardizer ? 0
                            : width_ == 1            ? inputs_ / 4
                                                     : 4 * inputs_ * stride_ / kWidth<T>;
-    in_place_ = !pass.examples.rows.order && x_.only_scales() && entries > weights;
+    in_place_ = are_close(pass.examples.rows.window(0, kSparseTileRows)) && x_.only_scales() && entries > weights;
     if (in_place_) scale_ = static_cast<const T*>(pass.model.standardizer.scale);
   }
 
@@ -129,9 +136,11 @@ class Evaluation {
   // The loss reads them in short bursts, too far apart for the hardware to follow.
   FASTLIN_INLINE void prefetch_targets(Selection rows) const {
     const Targets& targets = pass_.examples.targets;
+    if (!are_close(rows)) return;
+    const Range span{rows[0], rows[rows.count - 1] + 1};
     for (const Matrix* part : {&targets.labels, &targets.values, &targets.weights, &targets.offsets}) {
-      if (!*part || rows.order || part->cols > 1) continue;
-      prefetch_to_l2(part->row_range({rows.first, rows.first}).data, rows.count * size_of(part->dtype));
+      if (*part && part->cols == 1)
+        prefetch_to_l2(part->row_range(span).data, span.size() * size_of(part->dtype));
     }
   }
 
@@ -141,8 +150,16 @@ class Evaluation {
     if (!in_place_) return body(Sparse<T>::stage(x_, rows, staged));
     const Csr& x = pass_.examples.features.sparse;
     with_index(x.index_type, [&]<class I>() {
-      body(SparseTile<T, I>{rows.count, static_cast<const I*>(x.offsets) + rows.first,
-                            static_cast<const I*>(x.columns), static_cast<const T*>(x.values)});
+      const I* const offsets = static_cast<const I*>(x.offsets);
+      SparseTile<T, I> tile{rows.count, offsets + rows[0], static_cast<const I*>(x.columns),
+                            static_cast<const T*>(x.values)};
+      I starts[kSparseTileRows], ends[kSparseTileRows];
+      if (rows.order) {
+        for (Index i = 0; i < rows.count; ++i)
+          starts[i] = offsets[rows[i]], ends[i] = offsets[rows[i] + 1];
+        tile.starts = starts, tile.ends = ends;
+      }
+      body(tile);
     });
   }
 

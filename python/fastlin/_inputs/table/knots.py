@@ -12,11 +12,12 @@ _MOST_SHARED_VALUES = 1 << 14  # of one column, that a rank sends to the others 
 
 
 def in_order(values: Array, weights: Floats | None, shared: bool) -> Ordered:
-    """Sort the values that have weight. Many `shared` ones are cut down to their quantiles."""
+    """Sort the numbers that have weight. Many `shared` ones are cut down to their quantiles."""
     if weights is None:
-        values = np.sort(values)
+        values = np.sort(values)  # NaN goes last
+        values = values[: values.searchsorted(np.nan)] if np.isnan(values[-1]) else values
     else:
-        order = np.flatnonzero(weights)
+        order = np.flatnonzero(weights * ~np.isnan(values))
         order = order[values[order].argsort()]
         values, weights = values[order], weights[order]
     if not shared or len(values) <= _MOST_SHARED_VALUES:

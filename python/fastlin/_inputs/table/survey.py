@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ... import _core
-from ..arrays import Array, Floats
+from ..arrays import Floats
 from ..frames import is_frame
 from .column import Codes, Unit
 from .encoding import Category, Encoding, Number, Rule
@@ -68,47 +68,23 @@ def survey(
             column = numbers_of(table, at, column, rule)
         if isinstance(column, Codes):
             return _tally(column, weights)
-        values, kept, gap_weight = _without_gaps(table, at, column.values, weights)
-        totals[at] = len(values) if kept is None else kept.sum()
+        values = column.values
+        totals[at], gap_weight, means[at], infinite = _core.tally_numbers(values, weights)
+        if infinite:
+            raise infinity_in(table, at, values)
         if not totals[at]:
             return Tally({None: gap_weight})
-        means[at] = _mean(values, kept, totals[at])
-        return Amounts(column.unit, gap_weight, in_order(values, kept, shared) if bins else None)
+        return Amounts(column.unit, gap_weight, in_order(values, weights, shared) if bins else None)
 
     examined = enumerate(map(examine, range(len(means))))
     findings = {at: found for at, found in examined if bins or found != Amounts()}
     return Survey(findings, means, totals, float64, False)
 
 
-def _without_gaps(
-    table: Table, at: int, values: Array, weights: Floats | None
-) -> tuple[Array, Floats | None, float]:
-    """The values that are no gap, their weights, and the gaps' total weight."""
-    if values.dtype.kind != "f" or (present := np.isfinite(values)).all():
-        return values, weights, 0.0
-    if np.isinf(values).any():
-        raise infinity_in(table, at, values)
-    if weights is None:
-        return values[present], None, float(np.count_nonzero(~present))
-    return values[present], weights[present], float(weights[~present].sum())
-
-
-@np.errstate(over="ignore", invalid="ignore")  # the fit reports values that are too large
-def _mean(values: Array, weights: Floats | None, total: float) -> float:
-    if weights is None and values.dtype.kind != "f":
-        return float(values.sum(dtype=np.float64)) / total
-    # Summing differences from one value makes a constant column's mean exact, so that filling its
-    # gaps leaves it constant.
-    origin = float(values[0 if weights is None else weights.argmax()])
-    offsets = np.subtract(values, origin, dtype=np.float64)
-    moment = offsets.sum() if weights is None else np.einsum("r,r", offsets, weights)
-    return origin + float(moment) / total
-
-
 def _tally(column: Codes, weights: Floats | None) -> Tally:
-    totals = counts = _core.tally_codes(column.codes, len(column.values), None)
-    if weights is not None:
-        totals = _core.tally_codes(column.codes, len(column.values), weights)
+    totals = counts = _core.tally_codes(column.codes, len(column.values), weights)
+    if weights is not None and not column.declared:
+        counts = _core.tally_codes(column.codes, len(column.values), None)
     tally: defaultdict[Any, float] = defaultdict(float)
     rows = 0
     values = None, *column.values
