@@ -201,6 +201,13 @@ def test_a_separating_column_is_named(classes, table, device):
     assert fl.LogisticRegression().fit(table, y).summary(table, y).separating == ["job=pilot"]
 
 
+def test_a_column_that_parts_two_classes_from_two_others_is_named():
+    y = 2 * (X[:, 1] > np.median(X[:, 1])) + np.arange(len(X)) % 2
+    assert fl.LogisticRegression().fit(X, y).summary(X, y).separating == ["x1"]
+    y[X[:, 1].argmax()] = 0
+    assert fl.LogisticRegression().fit(X, y).summary(X, y).separating == []
+
+
 def test_columns_that_separate_only_together():
     y = X[:, 0] + X[:, 1] > np.median(X[:, 0] + X[:, 1])
     model = fl.LogisticRegression(l2=1e-9).fit(X, y)

@@ -1,6 +1,6 @@
 """Finding the terms that separate a classifier's classes, whose weights have no finite optimum."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -47,45 +47,39 @@ def warn_if_separated(problem: Problem, fitted: Fitted) -> None:
 def separating_terms(
     examples: Examples, classes: int, *, intercept: bool, device: int, ranks: Ranks
 ) -> Array:
-    """Terms with a threshold that has all of one class on one side, and the rest on the other.
+    """Terms with a threshold that has some whole classes on one side, and the rest on the other.
 
     Rows may lie on the threshold itself, so this covers a level that one class never has.
     """
 
-    def extremes(chosen: Array) -> Floats:
-        features, _, weights, _, subset = examples.part(np.flatnonzero(chosen)).for_device(device)
-        data = _core.Dataset(
-            features.readable_from(device),
-            float64=features.float64,
-            device=device,
-            weights=weights,
-            subset=subset,
-        )
-        statistics = column_statistics(data, ranks=ranks)
-        return statistics.extremes + (0 if statistics.weight else np.nan)
+    def parts(sets: Iterable[Array]) -> Array:
+        found = np.array([_extremes(examples, np.flatnonzero(c), device, ranks) for c in sets])
+        # In the order of their middles, those below a threshold come before those above it.
+        found = np.take_along_axis(found, found.sum(axis=1, keepdims=True).argsort(axis=0), axis=0)
+        below = np.fmax.accumulate(found[:, 1])[:-1]
+        above = np.fmin.accumulate(found[::-1, 0])[::-1][1:]
+        apart = (below <= above) & (np.fmin.reduce(found[:, 0]) < np.fmax.reduce(found[:, 1]))
+        return np.asarray(apart if intercept else apart & (below <= 0) & (above >= 0)).any(axis=0)
 
     labels, values = map(examples.own, examples.targets)
-    if any(ranks.gather(values is not None)):
-        values = np.eye(classes)[labels] if values is None else values
-        inside = np.array([extremes(column > 0) for column in values.T])
-        outside = np.array([extremes(column < 1) for column in values.T])
-    else:
-        inside = np.array([extremes(np.asarray(labels) == label) for label in range(classes)])
-        # For the class that holds the overall extreme, the others' is the runner-up.
-        least, most = np.sort(inside[:, 0], axis=0), -np.sort(-inside[:, 1], axis=0)
-        outside = np.stack(
-            [
-                np.where(inside[:, 0] == least[0], least[1], least[0]),
-                np.where(inside[:, 1] == most[0], most[1], most[0]),
-            ],
-            axis=1,
-        )
+    if not any(ranks.gather(values is not None)):
+        return np.flatnonzero(parts(np.asarray(labels) == label for label in range(classes)))
+    values = np.eye(classes)[labels] if values is None else values
+    return np.flatnonzero(np.any([parts([own > 0, own < 1]) for own in values.T], axis=0))
 
-    def lies_below(low: Floats, high: Floats) -> Array:
-        apart = (low[:, 1] <= high[:, 0]) & (low[:, 0] < high[:, 1])
-        return np.asarray(apart if intercept else apart & (low[:, 1] <= 0) & (high[:, 0] >= 0))
 
-    return np.flatnonzero((lies_below(inside, outside) | lies_below(outside, inside)).any(axis=0))
+def _extremes(examples: Examples, rows: Array, device: int, ranks: Ranks) -> Floats:
+    """Each term's least and greatest value in those rows; NaN if they have no weight."""
+    features, _, weights, _, subset = examples.part(rows).for_device(device)
+    data = _core.Dataset(
+        features.readable_from(device),
+        float64=features.float64,
+        device=device,
+        weights=weights,
+        subset=subset,
+    )
+    statistics = column_statistics(data, ranks=ranks)
+    return statistics.extremes + (0 if statistics.weight else np.nan)
 
 
 def listed(names: Sequence[str]) -> str:
