@@ -208,6 +208,19 @@ def test_a_column_that_parts_two_classes_from_two_others_is_named():
     assert fl.LogisticRegression().fit(X, y).summary(X, y).separating == []
 
 
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_a_level_with_no_claims_is_named(loss, table, device):
+    model, pilot = fl.LinearRegression(loss=loss, device=device), (table.job == "pilot").to_numpy()
+    claims = amounts(loss, X, 0, 0)
+    model.fit(table, claims)
+    with pytest.warns(ConvergenceWarning, match="y is 0 are separated .* by 'job=pilot', so"):
+        model.fit(table, claims * ~pilot)
+    with pytest.warns(ConvergenceWarning, match="by 'job=pilot', so"):
+        model.fit(table, claims, ~(pilot & (claims > 0)))
+    # Rows on both sides of the claims hold the weight in place.
+    model.fit(np.c_[X, pilot * (-1) ** np.arange(len(X))], claims * ~pilot)
+
+
 def test_columns_that_separate_only_together():
     y = X[:, 0] + X[:, 1] > np.median(X[:, 0] + X[:, 1])
     model = fl.LogisticRegression(l2=1e-9).fit(X, y)

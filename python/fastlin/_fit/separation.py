@@ -1,4 +1,4 @@
-"""Finding the terms that separate a classifier's classes, whose weights have no finite optimum."""
+"""Finding the terms that separate classes, or a count's zeros, and so have no finite optimum."""
 
 from collections.abc import Iterable, Sequence
 
@@ -17,29 +17,34 @@ from .problem import Problem
 from .progress import warn
 
 _MOST_NAMED = 8
+_SAMPLE_ROWS = 4096
 
 
 def warn_if_separated(problem: Problem, fitted: Fitted) -> None:
     """For a fit with no penalty. One with a set number of epochs was not asked for the optimum."""
-    architecture = problem.architecture
+    architecture, rows = problem.architecture, problem.training
     seeks_optimum = is_auto(getattr(problem.solver, "epochs", "auto")) and not problem.incremental
-    if not (seeks_optimum and architecture.linear and architecture.criterion.is_cross_entropy):
+    if not (seeks_optimum and architecture.linear):
         return
-    found = separating_terms(
-        problem.training,
-        problem.schema.coding.width,
-        intercept=architecture.bias,
-        device=problem.device,
-        ranks=problem.ranks,
-    )
+    loss, bias = architecture.criterion, architecture.bias
+    device, ranks = problem.device, problem.ranks
+    if loss.is_cross_entropy:
+        classes = problem.schema.coding.width
+        found = separating_terms(rows, classes, intercept=bias, device=device, ranks=ranks)
+        cause, penalty = "The classes are separated", "auto"
+    elif loss.target_range == "non_negative":
+        found = terms_of_zeros(rows, intercept=bias, device=device, ranks=ranks)
+        cause, penalty = "Some rows in which y is 0 are separated from all the others", "cv"
+    else:
+        return
     if len(found):
         every_name = term_names(fitted)
         names = [
             every_name[at] for at in (found if problem.columns is None else problem.columns[found])
         ]
         warn(
-            f"The classes are separated by {listed(names)}, so without a penalty the weights have "
-            'no finite optimum. Use l2="auto" or another penalty, or leave those terms out.',
+            f"{cause} by {listed(names)}, so without a penalty the weights have no finite "
+            f'optimum. Use l2="{penalty}" or another penalty, or leave those terms out.',
             ConvergenceWarning,
         )
 
@@ -66,6 +71,28 @@ def separating_terms(
         return np.flatnonzero(parts(np.asarray(labels) == label for label in range(classes)))
     values = np.eye(classes)[labels] if values is None else values
     return np.flatnonzero(np.any([parts([own > 0, own < 1]) for own in values.T], axis=0))
+
+
+def terms_of_zeros(examples: Examples, *, intercept: bool, device: int, ranks: Ranks) -> Array:
+    """Terms that are at one of their ends wherever y is above 0, such as a level with no claims.
+
+    Under a log link such a term can take the other rows' means to 0 at no cost.
+    """
+
+    def of(y: Array) -> Array:
+        positive = np.flatnonzero(y > 0)
+        # A sample rules out most terms, and often all.
+        for rows in positive[:: 1 + len(positive) // _SAMPLE_ROWS], positive:
+            low, high = _extremes(examples, rows, device, ranks)
+            if (low < high).all():
+                return positive[:0]
+        least, most = _extremes(examples, np.flatnonzero(y == 0), device, ranks)
+        one_side = (least < low) != (most > low)
+        return np.flatnonzero((low == high) & one_side & (intercept | (low == 0)))
+
+    values = examples.own(examples.targets.values)
+    assert values is not None
+    return np.unique(np.concatenate([of(y) for y in values.T]))
 
 
 def _extremes(examples: Examples, rows: Array, device: int, ranks: Ranks) -> Floats:
