@@ -171,6 +171,13 @@ def test_binary_cross_entropy_matches_stock(device, dtype, monkeypatch):
         check_against_stock(rng, *functions, [logits], target.to(device, dtype), options)
 
 
+def test_binary_cross_entropy_with_masked_labels_of_minus_one():
+    logits, target = torch.randn(256, 64) * 3, torch.randint(-1, 2, (256, 64)).float()
+    settings = {"weight": (target >= 0).float(), "pos_weight": torch.tensor(2.0)}
+    ours, stock = ft.BCEWithLogitsLoss(**settings), torch.nn.BCEWithLogitsLoss(**settings)
+    torch.testing.assert_close(ours(logits, target), stock(logits, target))
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 def test_binary_cross_entropy_serves_the_rare_calls_too(monkeypatch):
     monkeypatch.setattr("fastlin.torch._binary._FEWEST_WEIGHTED", 0)

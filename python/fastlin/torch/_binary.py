@@ -21,10 +21,11 @@ def _evaluate(
     """The loss, and its gradient as a tensor and a factor."""
     if pos_weight is not None:
         # Weighing the positive part by p equals weighing the whole by 1 - t + pt, and taking the
-        # positive part's share of that as the target.
+        # positive part's share of that as the target. A whole of 0 leaves no share: it comes of
+        # p = 0, or of a masked label such as -1.
         positive = target * pos_weight
         whole = torch.rsub(target, 1).add_(positive)
-        target = positive.div_(whole).nan_to_num_()
+        target = positive.div_(whole).nan_to_num_(0, 0, 0)
         weight = whole if weight is None else whole.mul_(weight)
     if weight is None:
         return *sigmoid_cross_entropy(logits, target, reduction, None), 1
