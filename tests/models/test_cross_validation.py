@@ -7,6 +7,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, StratifiedKFold
 
 import fastlin as fl
+from fastlin._fit.folds import split
 
 
 def problem(classes, rows=90, columns=25):
@@ -65,6 +66,24 @@ def test_a_count_of_folds_keeps_groups_together():
     model = fl.LinearRegression(l2="cv", random_state=0)
     assert model.fit(X, y).l2_ < 0.01  # copies of a row in other folds reward memorising
     assert model.fit(X, y, groups=np.arange(100) // 5).l2_ > 1
+
+
+def test_many_named_groups_are_kept_together_and_stratified():
+    codes = np.random.default_rng(0).integers(20_000, size=60_000)
+    names, labels = np.array([f"c{code}" for code in codes], object), np.zeros(len(codes), int)
+    labels[np.unique(codes, return_index=True)[1][:10]] = 1
+    for strata in (None, labels):
+        folds = split(5, None, None, names, rows=len(codes), labels=strata, seed=0)
+        assert not any(np.isin(codes[test], codes[train]).any() for train, test in folds)
+        np.testing.assert_allclose([len(test) for _, test in folds], 12_000, rtol=0.05)
+    assert [labels[test].sum() for _, test in folds] == [2] * 5
+
+
+def test_fewer_groups_than_folds_get_a_fold_each():
+    found = fl.LinearRegression(l2="cv").fit(*problem(0), groups=np.arange(90) % 3).cv_results_
+    expected = fl.LinearRegression(l2="cv", cv=GroupKFold(3))
+    expected.fit(*problem(0), groups=np.arange(90) % 3)
+    np.testing.assert_allclose(found["mean_loss"], expected.cv_results_["mean_loss"])
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
@@ -149,6 +168,8 @@ def test_a_sweep_over_folds_is_a_grid_search():
         (fl.LogisticRegression(l2="cv", cv=[([0, 1], [900])]), {}, "does not fit"),
         (fl.LogisticRegression(l2="cv", cv=[([0, 1], [])]), {}, "no fold has both"),
         (fl.LogisticRegression(l2="cv"), {"groups": [1, 2]}, "groups must have shape"),
+        (fl.LogisticRegression(l2="cv"), {"groups": ["a"] * 90}, "at least two groups"),
+        (fl.LogisticRegression(l2="cv"), {"groups": ["a", None] * 45}, "groups contains a missing"),
         (fl.LogisticRegression(), {"groups": np.arange(90)}, "groups is only for"),
         (fl.MLPClassifier(l2="cv"), {}, "l2 must be"),
     ],

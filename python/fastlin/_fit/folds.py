@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
+from .. import _core
 from .._inputs.arrays import Array, is_tensor, to_numpy
+from .._inputs.targets import read_target
 from .._settings import reject
+
+_MOST_BALANCED_GROUPS = 500  # scikit-learn stratifies groups one by one, in Python
 
 
 def check_cv(cv: object) -> None:
@@ -31,7 +35,8 @@ def split(
                 f"groups must have shape ({rows},), one for each row; got {groups.shape}"
             )
     if isinstance(cv, Integral):
-        return _shuffled_folds(int(cv), rows, labels, groups, seed % 2**32)
+        codes = None if groups is None else _group_codes(read_target(groups, rows, "groups"))
+        return _shuffled_folds(int(cv), rows, labels, codes, seed % 2**32)
     pairs = model_selection.check_cv(cv).split(X, to_numpy(y) if is_tensor(y) else y, groups)
     folds = [(_positions(train, rows), _positions(test, rows)) for train, test in pairs]
     if not folds:
@@ -45,18 +50,39 @@ def _shuffled_folds(
     if groups is None and rows < count:
         everything = np.arange(rows)
         return [(np.flatnonzero(everything != at), everything[at : at + 1]) for at in range(count)]
-    blank = np.empty((rows, 0))
-    if labels is not None and np.bincount(labels).max() < count:
-        if groups is None:  # scikit-learn refuses to stratify so few rows of each class
-            order = np.random.default_rng(seed).permutation(rows)
-            places = np.argsort(order[np.argsort(labels[order], kind="stable")]) % count
-            return list(model_selection.PredefinedSplit(places).split())
-        labels = None
+    if groups is not None:
+        count = min(count, int(groups.max()) + 1)
+    if labels is not None:
+        sizes = np.bincount(labels)
+        if groups is not None and groups.max() >= _MOST_BALANCED_GROUPS:
+            rarest = np.full(groups.max() + 1, len(sizes))  # each group goes by its rarest class
+            np.minimum.at(rarest, groups, sizes.argsort(kind="stable").argsort()[labels])
+            return list(model_selection.PredefinedSplit(_deal(rarest, count, seed)[groups]).split())
+        if sizes.max() < count:  # scikit-learn refuses to stratify so few rows of each class
+            if groups is None:
+                return list(model_selection.PredefinedSplit(_deal(labels, count, seed)).split())
+            labels = None
     name = "Stratified" * (labels is not None) + "Group" * (groups is not None) + "KFold"
     splitter = getattr(model_selection, name)(count, shuffle=True, random_state=seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
-        return list(splitter.split(blank, labels, groups))
+        return list(splitter.split(np.empty((rows, 0)), labels, groups))
+
+
+def _group_codes(groups: Array) -> Array:
+    """On text, scikit-learn's splitters would compare every row with every group."""
+    if groups.dtype == object:
+        groups = _core.factorize_objects(groups)[0]
+    distinct, codes = np.unique(groups, return_inverse=True)
+    if len(distinct) < 2:
+        raise ValueError("groups must hold at least two groups, since each stays in one fold")
+    return codes
+
+
+def _deal(strata: Array, count: int, seed: int) -> Array:
+    """A fold for each item, in turn through each shuffled stratum."""
+    order = np.random.default_rng(seed).permutation(len(strata))
+    return np.argsort(order[np.argsort(strata[order], kind="stable")]) % count
 
 
 def _positions(given: Any, rows: int) -> Array:
