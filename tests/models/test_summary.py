@@ -191,6 +191,13 @@ def test_collinear_terms_are_named_and_the_others_keep_their_errors(rows, dtype)
     assert_allclose(found.std_error[4:81], expected.std_error[4:], rtol=1e-4)
 
 
+def test_a_far_row_whose_mean_underflows_adds_nothing():
+    y, model = amounts("tweedie", X, 0, 0), model_for("tweedie")
+    expected = model.fit(X, y).summary(X, y)
+    Z, y = np.vstack([X, -1e5 * model.coef_]), np.append(y, 0)
+    assert_allclose(model.fit(Z, y).summary(Z, y).std_error, expected.std_error, rtol=2e-3)
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_separating_column_is_named(classes, table, device):
     y = labels(X / 9, classes)

@@ -20,6 +20,8 @@ from .information import Information, Likelihood
 
 Weighting = Literal["auto", "counts", "precisions"]
 
+_TINY = np.finfo(np.float64).tiny
+
 
 class Weights(NamedTuple):
     of_loss: Floats
@@ -108,7 +110,8 @@ class Covariance:
 
         dispersion = y_factor**self._loss.degree
         if self._loss.dispersion == "estimated":  # Pearson's
-            pearson = rows.slopes[:, 0] ** 2 / (2 * rows.expected[:, 0])
+            # A far row's mean can underflow to 0, and its slope with it.
+            pearson = rows.slopes[:, 0] ** 2 / (2 * np.maximum(rows.expected[:, 0], _TINY))
             total = sum(self._ranks.gather(np.einsum("r,r", pearson, weights.of_loss)))
             dispersion = total / freedom if freedom > 0 else np.nan
         if self._robust:
