@@ -107,6 +107,19 @@ def test_untuned_descent_comes_close_to_the_optimum(kind, solver, loss):
     assert model.score(Z, y, offset=offset) > best.score(Z, y, offset=offset) - 0.02
 
 
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_an_sgd_stream_withstands_rare_claims(loss):
+    rng = np.random.default_rng(0)
+    Z = np.c_[rng.normal(size=(4000, 3)), rng.lognormal(10, 1, 4000)]
+    offset = rng.uniform(-9, 0, len(Z))
+    y = rng.poisson(np.exp(0.7 * Z[:, 0] - 0.3 * Z[:, 1] + offset - 1))
+    model = fl.LinearRegression(loss=loss, solver=fl.SGD(), random_state=0)
+    for rows in np.split(np.arange(len(Z)), 40):
+        model.partial_fit(Z[rows], y[rows], offset=offset[rows])
+    best = fl.LinearRegression(loss=loss).fit(Z, y, offset=offset)
+    assert model.score(Z, y, offset=offset) > best.score(Z, y, offset=offset) - 0.02
+
+
 @pytest.mark.parametrize(("power", "loss"), [(1, "poisson"), (2, "gamma")])
 def test_the_ends_of_the_tweedie_range(power, loss):
     y = amounts("gamma", X)

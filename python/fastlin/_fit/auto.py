@@ -130,4 +130,10 @@ class Tuner:
         longest = max(longest, float(np.square(extremes).max()))
         if not architecture.linear:
             longest /= 3  # the first weights pass on only a part of a row
+        if loss.link == "log" and problem.incremental:
+            # A row pulls in proportion to its target, and a stream cannot start again more slowly.
+            targets, unit = problem.seen.targets, problem.target_units.factor
+            assert targets
+            largest = (targets.extremes[1] * (1 if unit is None else unit)).max()
+            longest *= max(float(largest), 1)
         return typical, max(typical, (top + longest / self._batch_rows) * factor)
