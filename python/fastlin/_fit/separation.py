@@ -64,7 +64,8 @@ def separating_terms(
         below = np.fmax.accumulate(found[:, 1])[:-1]
         above = np.fmin.accumulate(found[::-1, 0])[::-1][1:]
         apart = (below <= above) & (np.fmin.reduce(found[:, 0]) < np.fmax.reduce(found[:, 1]))
-        return np.asarray(apart if intercept else apart & (below <= 0) & (above >= 0)).any(axis=0)
+        apart &= intercept | ((below <= 0) & (above >= 0))
+        return np.asarray(apart.any(axis=0))
 
     labels, values = map(examples.own, examples.targets)
     if not any(ranks.gather(values is not None)):
