@@ -191,6 +191,13 @@ def test_collinear_terms_are_named_and_the_others_keep_their_errors(rows, dtype)
     assert_allclose(found.std_error[4:81], expected.std_error[4:], rtol=1e-4)
 
 
+def test_a_far_row_whose_mean_underflows_adds_nothing():
+    y, model = amounts("tweedie", X, 0, 0), model_for("tweedie")
+    expected = model.fit(X, y).summary(X, y)
+    Z, y = np.vstack([X, -1e5 * model.coef_]), np.append(y, 0)
+    assert_allclose(model.fit(Z, y).summary(Z, y).std_error, expected.std_error, rtol=2e-3)
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_separating_column_is_named(classes, table, device):
     y = labels(X / 9, classes)
@@ -199,6 +206,26 @@ def test_a_separating_column_is_named(classes, table, device):
         fl.LogisticRegression(l2=0, device=device).fit(table, y)
     assert [warning.filename for warning in caught] == [__file__]
     assert fl.LogisticRegression().fit(table, y).summary(table, y).separating == ["job=pilot"]
+
+
+def test_a_column_that_parts_two_classes_from_two_others_is_named():
+    y = 2 * (X[:, 1] > np.median(X[:, 1])) + np.arange(len(X)) % 2
+    assert fl.LogisticRegression().fit(X, y).summary(X, y).separating == ["x1"]
+    y[X[:, 1].argmax()] = 0
+    assert fl.LogisticRegression().fit(X, y).summary(X, y).separating == []
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_a_level_with_no_claims_is_named(loss, table, device):
+    model, pilot = fl.LinearRegression(loss=loss, device=device), (table.job == "pilot").to_numpy()
+    claims = amounts(loss, X, 0, 0)
+    model.fit(table, claims)
+    with pytest.warns(ConvergenceWarning, match="y is 0 are separated .* by 'job=pilot', so"):
+        model.fit(table, claims * ~pilot)
+    with pytest.warns(ConvergenceWarning, match="by 'job=pilot', so"):
+        model.fit(table, claims, ~(pilot & (claims > 0)))
+    # Rows on both sides of the claims hold the weight in place.
+    model.fit(np.c_[X, pilot * (-1) ** np.arange(len(X))], claims * ~pilot)
 
 
 def test_columns_that_separate_only_together():
