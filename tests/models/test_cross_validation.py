@@ -177,3 +177,30 @@ def test_a_sweep_over_folds_is_a_grid_search():
 def test_what_makes_no_sense_is_an_error(model, options, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*problem(2), **options)
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_the_search_reaches_weak_columns_beside_a_strong_one(penalty, standardize):
+    rng = np.random.default_rng(0)
+    X = np.c_[1e3 * rng.normal(size=2000), rng.random((2000, 5)) < 0.5]
+    y = X.sum(axis=1) + 0.3 * rng.normal(size=2000)
+    model = fl.LinearRegression(**{penalty: "cv"}, standardize=standardize, random_state=0)
+    np.testing.assert_allclose(model.fit(X, y).coef_, 1, atol=0.05)
+
+
+def test_a_fold_with_no_counts_is_left_out():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(90, 2)), rng.poisson(2, 90) * (np.arange(90) >= 30)
+    folds = [(np.arange(30), np.arange(30, 60)), (np.arange(60), np.arange(60, 90))]
+    found, expected = (
+        fl.LinearRegression(loss="poisson", l2="cv", cv=cv).fit(X, y) for cv in (folds, folds[1:])
+    )
+    np.testing.assert_array_equal(found.cv_results_["mean_loss"], expected.cv_results_["mean_loss"])
+
+
+def test_a_sweep_scores_a_class_that_its_fold_never_saw():
+    X, y = np.array([[0.0], [0.1], [1.0], [1.1], [5.0]]), np.array([0, 0, 1, 1, 2])
+    folds = [([0, 2], [1, 3, 4])]
+    result = fl.sweep(fl.LogisticRegression(), X, y, {"l2": [1e-3]}, cv=folds)
+    np.testing.assert_allclose(result.scores_, [2 / 3])

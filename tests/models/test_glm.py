@@ -226,3 +226,13 @@ def test_bad_input_is_named(settings, y, options, message):
 def test_one_offset_for_all_classes_is_refused():
     with pytest.raises(ValueError, match=r"every class.*\(300, 3\)"):
         fl.LogisticRegression().fit(X, labels(X), offset=OFFSET)
+
+
+def test_a_stream_recovers_from_first_chunks_with_no_claims():
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(4000, 2))
+    y = 1e6 * rng.poisson(np.exp(0.7 * Z[:, 0] - 2)) * (np.arange(len(Z)) >= 100)
+    model = fl.LinearRegression(loss="tweedie", random_state=0)
+    for rows in np.split(np.arange(len(Z)), 40):
+        model.partial_fit(Z[rows], y[rows])
+    assert model.score(Z, y) > fl.LinearRegression(loss="tweedie").fit(Z, y).score(Z, y) - 0.02

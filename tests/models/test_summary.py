@@ -247,3 +247,16 @@ def test_what_a_summary_refuses(settings, options, message):
     model = fl.LinearRegression(**settings).fit(X, numbers(X))
     with pytest.raises(ValueError, match=message):
         model.summary(X, numbers(X), **options)
+
+
+def test_a_summary_names_a_level_with_no_claims(table):
+    claims = amounts("poisson", X, 0, 0) * (table.job != "pilot").to_numpy()
+    model = fl.LinearRegression(loss="poisson", l2=1e-3).fit(table, claims)
+    assert model.summary(table, claims).separating == ["job=pilot"]
+
+
+def test_a_level_of_weight_zero_is_as_if_absent(table):
+    y, kept = numbers(X), (table.job != "pilot").to_numpy()
+    found = fl.LinearRegression().fit(table, y, kept).summary(table, y, kept)
+    expected = fl.LinearRegression().fit(table[kept], y[kept]).summary(table[kept], y[kept])
+    assert_allclose(found.std_error, expected.std_error, rtol=1e-6)

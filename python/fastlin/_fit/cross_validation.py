@@ -33,6 +33,8 @@ from .problem import Problem
 from .progress import Bar
 
 _CLEAR_RISE = 1.02  # of the loss, over the best so far
+_WORTH_A_DECADE = 0.01  # the share of the loss that a tenfold fall beyond the plan must remove
+_MOST_FURTHER_DECADES = 16
 _LOOSER = 10  # a fold's tolerance, beside the final fit's: its loss is needed to few digits
 _LARGE = 5e6  # rows × parameters, from which folds may first be fitted more loosely still
 _CLOSE = 1.003  # two losses that such rough fits cannot tell apart
@@ -81,6 +83,16 @@ class _Fold:
         return [problem.mean_loss(own, self.weight) for own in sums]
 
 
+def _can_fit(problem: Problem, rows: Examples) -> bool:
+    """Whether the rows have weight and, under a log link, each target a value above 0."""
+    if problem.architecture.criterion.link != "log":
+        return bool(sum(problem.ranks.gather(rows.weight())))
+    values, weights = rows.own(rows.targets.values), rows.own(rows.weights)
+    assert values is not None
+    counted = values if weights is None else values[weights > 0]
+    return bool(np.any(problem.ranks.gather(counted.any(axis=0)), axis=0).all())
+
+
 def _of_known_classes(fold: Problem, held: Examples) -> Examples:
     """Leave out the classes that the fold never saw: under any penalty their loss is unbounded."""
     labels, training = held.targets.labels, fold.training
@@ -104,8 +116,8 @@ class _Search:
         plan: Sequence[float],
         bar: Bar,
     ) -> None:
-        ranks, rows = problem.ranks, problem.arguments.training
-        usable = [pair for pair in pairs if sum(ranks.gather(rows.part(pair[0]).weight()))]
+        rows = problem.arguments.training
+        usable = [pair for pair in pairs if _can_fit(problem, rows.part(pair[0]))]
         self._folds = [fold for pair in usable if (fold := _Fold(problem, *pair)).weight]
         if not self._folds:
             raise ValueError(
@@ -141,6 +153,20 @@ class _Search:
         """Whether `value` is well past the best, and clearly worse."""
         best = self.best
         return abs(math.log(value / best)) > 1 and self.mean(value) > _CLEAR_RISE * self.mean(best)
+
+    def go_further(self, step: float, down_to: float) -> None:
+        """Go past the plan: as far as `down_to`, and then while a tenfold fall still pays."""
+        # Where rows can be separated, every fall removes a share of what is left of the loss.
+        loss = self._folds[0].problem.architecture.criterion
+        separable = loss.is_cross_entropy or loss.target_range == "non_negative"
+        for _ in range(round(_MOST_FURTHER_DECADES / math.log10(step))):
+            last = min(self.losses)
+            before = min(self.losses, key=lambda value: abs(math.log(value / last / 10)))
+            whole = self.mean(max(self.losses) if separable else last)
+            pays = self.mean(before) - self.mean(last) > _WORTH_A_DECADE * whole
+            if self.has_turned(last) or not (pays or last > down_to):
+                break
+            self.jump_to(last / step)
 
     def go_on(self, values: Sequence[float], *, exactly: bool = False) -> None:
         points, losses = [], []
@@ -191,7 +217,23 @@ def _search_l1(problem: Problem, pairs: Sequence[tuple[Array, Array]], bar: Bar)
         search.go_on(values)
         if search.has_turned(values[-1]):
             break
+    # A column's pull is in proportion to its spread and to that of the errors. The plan leaves
+    # room for errors that have shrunk tenfold.
+    left = search.mean(search.best) / (search.mean(plan[0]) or 1)
+    search.go_further(10**0.25, plan[-1] * math.sqrt(_least_share(problem) * min(100 * left, 1)))
     return search
+
+
+def _least_share(problem: Problem) -> float:
+    """The least variance among unscaled columns, over their mean.
+
+    The plans suit the mean. A column in small units gets a weight only under far weaker penalties.
+    """
+    assert problem.statistics
+    variances = problem.statistics.variance[~problem.statistics.constant]
+    if problem.settings.standardizes or not len(variances):
+        return 1.0
+    return float(variances.min() / variances.mean())
 
 
 def _search_l2(problem: Problem, pairs: Sequence[tuple[Array, Array]], bar: Bar) -> _Search:
@@ -208,6 +250,8 @@ def _search_l2(problem: Problem, pairs: Sequence[tuple[Array, Array]], bar: Bar)
         flat = math.isclose(search.mean(value), search.mean(before), rel_tol=1e-5)
         if flat or search.has_turned(value):
             break
+    share = _least_share(problem)
+    search.go_further(10, min(search.losses) if share == 1 else 1e-3 * typical * share)
     for power in range(first + 1, last + 1):
         if search.best == max(search.losses):
             search.jump_to(10.0**power)

@@ -119,7 +119,10 @@ class Problem:
     def starting_point(self) -> Array | None:
         """The first parameters, or None for zeros."""
         architecture, outputs = self.architecture, self.target_units.outputs
-        if self.previous:
+        # Chunks of zeros alone say nothing of a log link's level, and only push it down.
+        before = self.continued and self.continued.seen.targets
+        blank = architecture.criterion.link == "log" and before and not before.mean.any()
+        if self.previous and not blank:
             predictor = self.previous.predictor
             if predictor.features is self.scaling and predictor.targets is outputs:
                 return predictor.parameters

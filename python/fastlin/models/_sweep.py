@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -210,9 +210,8 @@ def _teams(models: Sequence[Model], params: Sequence[dict[str, Any]]) -> Iterato
 def _fit_team(
     team: Sequence[Settings], given: Given, held: Given
 ) -> list[Fitted | DivergenceError]:
-    problem = prepare(team[0], given, ranks=Ranks(), validation=held)
-    if not getattr(problem.solver, "patience", None):
-        problem = replace(problem, validation=None)  # it is scored once, at the end
+    watched = getattr(team[0].solver, "patience", None)  # or it is scored once, at the end
+    problem = prepare(team[0], given, ranks=Ranks(), validation=held if watched else None)
     penalties = [settings.penalties(problem.seen) for settings in team]
     solvers: list[Any] = [settings.solver or problem.solver for settings in team]
     if isinstance(problem.solver, Stochastic):

@@ -14,8 +14,9 @@ from ...ops import matmul
 from .. import labels
 from ..arguments import Given
 from ..examples import Examples
-from ..separation import listed, separating_terms
+from ..separation import listed, separating_terms, terms_of_zeros
 from ..settings import Settings
+from ..tables import without_blends
 from .contrasts import Contrasts, contrasts_of
 from .information import Information, Likelihood
 from .standard_errors import Covariance, Weighting, Weights, weigh
@@ -77,6 +78,9 @@ def summarize(
         separating = np.array(term_names(fitted), dtype=object)[found].tolist()
         if not separating and all(ranks.gather(_all_right(groups, weights))):
             notes.append("The terms together separate the classes, so there is no finite optimum.")
+    elif loss.target_range == "non_negative":
+        found = terms_of_zeros(examples, intercept=bias, device=device, ranks=ranks)
+        separating = np.array(term_names(fitted), dtype=object)[found].tolist()
     if loss.dispersion == "estimated":
         notes.append(f"Dispersion: {', '.join(f'{value:.4g}' for value in dispersion)}.")
 
@@ -109,7 +113,7 @@ def _estimate(fitted: Fitted, contrasts: Contrasts) -> Floats:
 
 
 def _read(settings: Settings, fitted: Fitted, given: Given) -> Examples:
-    features, coding = fitted.expects(settings.name).read(given.X), fitted.coding
+    features, coding = without_blends(fitted.expects(settings.name).read(given.X)), fitted.coding
     rows, outputs = features.shape[0], fitted.predictor.architecture.widths[-1]
     fitted.check_offset(given.offset)
     return Examples(
@@ -183,8 +187,9 @@ def _notes(
             f"Collinear terms, whose effects the data cannot tell apart: {listed(collinear)}."
         )
     if separating:
+        parted = "the classes" if fitted.coding.classes is not None else "rows in which y is 0"
         notes.append(
-            f"Terms that separate the classes, whose estimates only a penalty keeps finite: "
+            f"Terms that separate {parted}, whose estimates only a penalty keeps finite: "
             f"{listed(separating)}."
         )
     if l2:
