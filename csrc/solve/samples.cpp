@@ -47,8 +47,7 @@ std::vector<Index> heavy_rows(const Criterion& criterion, const Dataset& data) {
     };
     double total = 0;
     for (Index i = 0; i < rows.count; ++i) total += size(rows[i]);
-    // So they are at most a twentieth of the rows, and at most 8192.
-    const double limit = total / min(rows.count / 20.0, 8192.0);
+    const double limit = 20 * total / rows.count;  // so they are at most a twentieth of the rows
     for (Index i = 0; i < rows.count; ++i) {
       if (size(rows[i]) > limit) heavy.push_back(rows[i]);
     }

@@ -17,7 +17,7 @@ from .problem import Problem
 from .progress import warn
 
 _MOST_NAMED = 8
-_SAMPLE_ROWS = 4096
+_SAMPLE_ROWS = 32_768
 
 
 def warn_if_separated(problem: Problem, fitted: Fitted) -> None:

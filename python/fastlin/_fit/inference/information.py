@@ -38,7 +38,8 @@ class Likelihood(NamedTuple):
         if loss.link != "log":
             return cls(slopes, observed, observed)
         # The curvature is linear in the target, so its mean is its value at the predicted one.
-        return cls(slopes, observed, loss.curvature * np.exp(loss.degree * outputs))
+        expected = loss.degree * outputs + np.log(loss.curvature)
+        return cls(slopes, observed, np.exp(expected, out=expected))
 
     @classmethod
     def of_softmax(cls, outputs: Floats, targets: Array) -> "Likelihood":
