@@ -206,6 +206,14 @@ def test_the_seed_settles_each_member_whatever_the_threads(judged_by):
         assert_allclose(predictions(5)[:3], alone, atol=1e-5)
 
 
+def test_a_wild_cell_does_not_flatten_its_neighbours():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1600, 2))
+    y = 2 * X[:, 0] + X[:, 1] ** 2 + 0.2 * rng.normal(size=len(X))
+    X[0, 0], X[1, 1] = 1e9, -1e9
+    assert REGRESSOR(random_state=0).fit(X[:600], y[:600]).score(X[600:], y[600:]) > 0.97
+
+
 def test_saving_and_other_libraries(tmp_path):
     X, y = people()
     model = small(CLASSIFIER).fit(X, y > 0)

@@ -232,7 +232,7 @@ def test_long_shards_share_their_quantiles_alone():
     values = np.random.default_rng(0).lognormal(size=100_000)
     shards = [binning.in_order(part, None, True) for part in np.split(values, [70_000])]
     assert max(len(shared) for shared, _ in shards) < 20_000
-    below = np.searchsorted(np.sort(values), binning.choose_knots(shards, 10, None))
+    below = np.searchsorted(np.sort(values), binning.choose_knots(shards, 10, None, False))
     assert_allclose(below, np.linspace(0, len(values), 11), atol=10)
 
 

@@ -72,7 +72,9 @@ class Settings(NamedTuple):
     def bins_for(self, rows: int, columns: int) -> int | None:
         if isinstance(self.bins, int) or not self.binned:
             return self.bins if isinstance(self.bins, int) else None
-        return max(2, min(max(8, round(math.sqrt(rows) / 4)), _MOST_BINS, _MOST_KNOTS // columns))
+        root = math.sqrt(rows)
+        wanted = round(max(8, min(0.6 * root, 32), root / 4))
+        return max(2, min(wanted, _MOST_BINS, _MOST_KNOTS // columns))
 
     def shared_by_ranks(self) -> str:
         return repr(self._replace(device=None, random_state=None, verbose=None, cv=None))

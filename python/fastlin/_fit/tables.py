@@ -60,7 +60,8 @@ class TrainingX:
         if isinstance(table, Features):
             return table, None
         bins = settings.bins_for(rows, table.shape[1])
-        encoding = agree([each for each in surveys if each], self._earlier, bins, table)
+        found = [each for each in surveys if each]
+        encoding = agree(found, self._earlier, bins, table, robust_ends=bool(settings.members))
         if settings.members:
             encoding = replace(encoding, narrow=True)
         if encoding.terms != encoding.columns and isinstance(settings.standardize, (tuple, list)):

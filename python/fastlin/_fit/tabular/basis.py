@@ -21,8 +21,12 @@ from ..._inputs.arrays import Array, Floats
 from ..._inputs.features import Features
 from ..._inputs.table.encoding import Category, Encoding
 
-_NUMBER_GAIN = 2  # on a number's shapes, beside a level's indicator of 1
 _TAPER = 0.75  # a bend's height is the share of the knots that it spans, to this power
+
+
+class NumberScale(NamedTuple):
+    gain: float  # on a number's shapes, beside a level's indicator of 1
+    clip: float  # where its scaled value levels off, in interquartile ranges
 
 
 class Basis(NamedTuple):
@@ -30,7 +34,7 @@ class Basis(NamedTuple):
     spreads: Floats  # of the coefficients' first values, relative to each other
 
     @classmethod
-    def of(cls, encoding: Encoding, shares: Floats, clip: float, *, bends: bool) -> Basis:
+    def of(cls, encoding: Encoding, shares: Floats, scale: NumberScale, *, bends: bool) -> Basis:
         """`shares` are the terms' means. Without `bends`, a number has only its scaled value.
 
         That is x / √(1 + (x / clip)²), for x in interquartile ranges from the median.
@@ -44,7 +48,7 @@ class Basis(NamedTuple):
                 continue
             assert rule.knots is not None
             if len(rule.knots) > 2:
-                curve = _curve(rule.knots, own[: len(rule.knots)], clip, bends)
+                curve = _curve(rule.knots, own[: len(rule.knots)], scale, bends)
                 rows, columns = curve.nonzero()
                 blocks.append(_Block(rows, columns, curve[rows, columns], curve.shape))
                 spreads.append(np.eye(1, curve.shape[1])[0])
@@ -71,16 +75,16 @@ def csr_parts(matrix: Any) -> tuple[Array, Array, Array, int]:
     return matrix.data, matrix.indices, matrix.indptr, matrix.shape[1]
 
 
-def _curve(knots: Floats, shares: Floats, clip: float, bends: bool) -> Floats:
+def _curve(knots: Floats, shares: Floats, scale: NumberScale, bends: bool) -> Floats:
     """Each shape's heights at the knots, in a column. All are 0 at the median."""
     lower, median, upper = np.searchsorted(shares.cumsum(), np.array([1, 2, 3]) / 4 * shares.sum())
     values = knots - knots[median]
     values /= values[upper] - values[lower] or _typical_distance(values, shares)
-    values /= np.hypot(1, values / clip)
+    values /= np.hypot(1, values / scale.clip)
     deviation = np.sqrt(shares @ (values - shares @ values) ** 2)
     values /= np.sqrt(max(deviation, 0.1))  # a column that seldom moves gets half-way to the others
     shapes = [values, _bends(len(knots), int(median))] if bends else [values]
-    return _NUMBER_GAIN * np.column_stack(shapes)
+    return scale.gain * np.column_stack(shapes)
 
 
 def _typical_distance(values: Floats, shares: Floats) -> float:

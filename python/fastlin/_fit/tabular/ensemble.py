@@ -2,9 +2,7 @@
 
 Some tables overfit within three epochs, and others still gain after fifty. A rate has to decay for
 the loss to show which, so training comes in cycles. In each the rate falls to zero, each is twice
-as long as the one before, and the first that overfits or gains little is the last. A small
-table starts with a strong weight decay, which would underfit clean data. So it is relaxed once a
-cycle ends with the held-out loss close to the training loss.
+as long as the one before, and the first that overfits or gains little is the last.
 """
 
 import copy
@@ -27,7 +25,6 @@ from .members import Members, Share
 _CYCLES = 1, 2, 4  # their lengths, relative to each other
 _LEAST_GAIN = 0.01  # the share of the held-out loss that a cycle must remove to earn another
 _WORSE = 1.02  # a held-out loss that has overfitted, over the least one
-_CLOSE = 1.2  # a held-out loss that is close to the training loss, over that
 
 
 def fit_ensemble(problem: Problem, callback: Callback | None) -> Fitted:
@@ -35,8 +32,9 @@ def fit_ensemble(problem: Problem, callback: Callback | None) -> Fitted:
     assert encoding
     assert problem.statistics
     assert given is None or isinstance(given, Stochastic)
-    clip = recipe.clip(problem.rows)
-    basis = Basis.of(encoding, problem.statistics.mean, clip, bends=settings.bins is not None)
+    regression = settings.task == "regression"
+    scale = recipe.number_scale(problem.rows, encoding.columns, regression=regression)
+    basis = Basis.of(encoding, problem.statistics.mean, scale, bends=settings.bins is not None)
     training = problem.training
     training = training._replace(features=basis.without_idle_entries(training.features))
     problem = replace(problem, scaling=None, training=training)
@@ -53,8 +51,6 @@ def fit_ensemble(problem: Problem, callback: Callback | None) -> Fitted:
         for later in [*cycles[1:], 0]:
             if not (fit.take_cycle(until_overfitted=chooses) and later):
                 break
-            if given is None and fit.generalizes:
-                solver.set_params(weight_decay=recipe.LEAST_DECAY)
             for run in fit.members.runs:
                 run.restart(copy.copy(solver).set_params(epochs=later))
     return fit.snapshot()
@@ -74,11 +70,6 @@ class _Fit:
         self._problem, self.members, self._monitor = problem, members, monitor
         self._most_epochs, self._patience = most_epochs, patience or math.inf
         self._losses: list[float] = []  # after each epoch, if there are rows to judge by
-
-    @property
-    def generalizes(self) -> bool:
-        training = self._monitor.history.curves()["loss"][-1]
-        return bool(self._losses and self._losses[-1] < _CLOSE * training)
 
     def take_cycle(self, *, until_overfitted: bool) -> bool:
         """Train to the end of the members' schedule, and say whether that earns a longer one."""

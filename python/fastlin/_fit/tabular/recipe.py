@@ -6,14 +6,12 @@ import math
 from ..._inputs.table.encoding import Encoding
 from ..._settings import is_auto
 from ...solvers import Adam, Stochastic
+from .basis import NumberScale
 
-_RATE, _RATE_BATCH = (
-    0.005,
-    256,
-)  # smaller batches take a lower rate, by the square root, down to half
+_RATE = 0.005
+_RATE_BATCH = 256  # smaller batches take a lower rate, by the square root, down to half
 _RATE_COLUMNS = 100  # and so do more columns, since a step moves the weights of them all
-_BETAS = 0.9, 0.95
-LEAST_DECAY, _MOST_DECAY, _DECAY_ROWS = 0.1, 2.0, 15_000  # fewer rows start with more weight decay
+_BETAS, _DECAY = (0.9, 0.95), 0.1
 _EPOCHS, _EPOCHS_ROWS = 29, 32_000  # the most for that many rows; more rows take fewer
 _EPOCH_RANGE = 7, 84
 _MOST_HELD_OUT_ROWS = 20_000  # measure a loss well enough
@@ -23,9 +21,10 @@ def held_out_share(rows: int) -> float:
     return min(0.1 if rows > 1000 else 0.2, _MOST_HELD_OUT_ROWS / rows)
 
 
-def clip(rows: int) -> float:
-    """Where a scaled number levels off, in interquartile ranges. Few rows say little of a tail."""
-    return min(max(rows / 4000, 1), 3)
+def number_scale(rows: int, columns: int, *, regression: bool) -> NumberScale:
+    """Few rows say little of a tail. In a regression, many columns' tails can also add up."""
+    gain = min(max(rows / 5000, 1), 2)
+    return NumberScale(gain, min(2.5 * gain, max(rows / columns / 50, 1) if regression else 5))
 
 
 def first_bound(rows: int, columns: int) -> float:
@@ -35,8 +34,7 @@ def first_bound(rows: int, columns: int) -> float:
 
 def solver_for(given: Stochastic | None, rows: int, encoding: Encoding, ranks: int) -> Stochastic:
     """With a number in place of each "auto"."""
-    decay = min(LEAST_DECAY * max(_DECAY_ROWS / rows, 1) ** 2, _MOST_DECAY)
-    solver = copy.copy(given) or Adam(betas=_BETAS, weight_decay=decay)
+    solver = copy.copy(given) or Adam(betas=_BETAS, weight_decay=_DECAY)
     if is_auto(solver.batch_size):
         solver.batch_size = -(-_batch_size(rows, encoding.terms / encoding.columns) // ranks)
     if is_auto(solver.epochs):

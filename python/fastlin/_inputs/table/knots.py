@@ -9,6 +9,7 @@ from ..arrays import Array, Floats
 Ordered: TypeAlias = tuple[Array, Floats | None]  # sorted values, and their weights
 
 _MOST_SHARED_VALUES = 1 << 14  # of one column, that a rank sends to the others to choose knots
+_TAIL_MEDIANS = 8  # this many cover 99.6% of an exponential tail
 
 
 def in_order(values: Array, weights: Floats | None, shared: bool) -> Ordered:
@@ -45,8 +46,16 @@ def _capped(masses: Floats, bins: int) -> Floats:
     return np.asarray(np.minimum(masses, (rest / np.arange(bins, 0, -1)).min()))
 
 
-def choose_knots(parts: list[Ordered], bins: int, earlier: Floats | None) -> Floats:
-    """Values at the weighted quantiles of all the `parts`, or every value if there are few."""
+def _reach(distances: Floats, weights: Floats | None) -> float:
+    """How far a tail of sorted `distances` goes without its outliers."""
+    return _TAIL_MEDIANS * float(distances[_quantile_places(weights, len(distances), 2)[1]])
+
+
+def choose_knots(parts: list[Ordered], bins: int, earlier: Floats | None, robust: bool) -> Floats:
+    """Values at the weighted quantiles of all the `parts`, or every value if there are few.
+
+    `robust` ends stop short of outliers, which would leave the rest of their interval flat.
+    """
     values, weights = parts[0]
     if len(parts) > 1:
         weights = np.concatenate([np.ones(len(v)) if w is None else w for v, w in parts])
@@ -56,6 +65,12 @@ def choose_knots(parts: list[Ordered], bins: int, earlier: Floats | None) -> Flo
         masses = np.add.reduceat(np.ones(len(values)) if weights is None else weights, places)
         places = places[_quantile_places(_capped(masses, bins), len(places), bins)]
     knots: Floats = np.unique(values[places].astype(np.float64))
+    if robust and len(knots) > 3:
+        for end, inner, side in ((0, knots[1], -1), (-1, knots[-2], 1)):
+            tail = np.flatnonzero(values > inner if side > 0 else values < inner)[::side]
+            reach = _reach(abs(values[tail] - inner), None if weights is None else weights[tail])
+            if abs(knots[end] - inner) > reach:
+                knots[end] = inner + side * reach
     if earlier is None:
         return knots
     # A stream keeps its inner knots and moves its ends out. It adds knots while it has room.

@@ -96,7 +96,12 @@ def _tally(column: Codes, weights: Floats | None) -> Tally:
 
 
 def agree(
-    surveys: Sequence[Survey], earlier: Encoding | None, bins: int | None, table: Table
+    surveys: Sequence[Survey],
+    earlier: Encoding | None,
+    bins: int | None,
+    table: Table,
+    *,
+    robust_ends: bool,
 ) -> Encoding:
     """The encoding of the surveyed rows, and of those that `earlier` was made from."""
     parts: list[Survey | Encoding] = [*surveys, *([earlier] if earlier else [])]
@@ -112,7 +117,7 @@ def agree(
         before, name = earlier.rule(at) if earlier else None, partial(table.describe, at)
         findings = [each.findings.get(at, Amounts()) for each in surveys]
         if isinstance(before, Number) or any(isinstance(found, Amounts) for found in findings):
-            rule = rules[at] = _number(findings, before, bins, name)
+            rule = rules[at] = _number(findings, before, bins, robust_ends, name)
             if earlier and isinstance(before, Number) and before.marks_gaps:
                 means[at] = earlier.means[at]  # the gaps' weight was learnt beside this value
             if rule.knots is None and rule == Number():
@@ -123,7 +128,11 @@ def agree(
 
 
 def _number(
-    findings: list[Finding], before: Rule | None, bins: int | None, name: Callable[[], str]
+    findings: list[Finding],
+    before: Rule | None,
+    bins: int | None,
+    robust_ends: bool,
+    name: Callable[[], str],
 ) -> Number:
     amounts = [found for found in findings if isinstance(found, Amounts)]
     tallies = [found.weights for found in findings if isinstance(found, Tally)]
@@ -142,7 +151,7 @@ def _number(
     knots = before.knots if before else None
     ordered = [found.ordered for found in amounts if found.ordered]
     if bins and ordered and (before is None or knots is not None):
-        knots = choose_knots(ordered, bins, knots)
+        knots = choose_knots(ordered, bins, knots, robust_ends)
     return Number(kinds.pop(), gaps or bool(before and before.marks_gaps), knots)
 
 
