@@ -15,18 +15,22 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from ..._inputs.arrays import Array, Floats
 from ..._inputs.features import Features
 from ..._inputs.table.encoding import Category, Encoding
 
+_NORMAL_SPREAD = 0.85  # of a normal column after `_evened`, so that its scores match its values
 _TAPER = 0.75  # a bend's height is the share of the knots that it spans, to this power
 
 
 class NumberScale(NamedTuple):
     gain: float  # on a number's shapes, beside a level's indicator of 1
     clip: float  # where its scaled value levels off, in interquartile ranges
+    ranked: (
+        bool  # whether that is averaged with its rank's normal score, which shortens a long tail
+    )
 
 
 class Basis(NamedTuple):
@@ -81,10 +85,18 @@ def _curve(knots: Floats, shares: Floats, scale: NumberScale, bends: bool) -> Fl
     values = knots - knots[median]
     values /= values[upper] - values[lower] or _typical_distance(values, shares)
     values /= np.hypot(1, values / scale.clip)
-    deviation = np.sqrt(shares @ (values - shares @ values) ** 2)
-    values /= np.sqrt(max(deviation, 0.1))  # a column that seldom moves gets half-way to the others
+    values = _evened(values, shares)
+    if scale.ranked:
+        scores = special.ndtri(np.clip(shares.cumsum() - shares / 2, 1e-3, 1 - 1e-3))
+        values = (values + _evened(scores - scores[median], shares) * _NORMAL_SPREAD) / 2
     shapes = [values, _bends(len(knots), int(median))] if bends else [values]
     return scale.gain * np.column_stack(shapes)
+
+
+def _evened(values: Floats, shares: Floats) -> Floats:
+    """A column that seldom moves gets half-way to the others' spread."""
+    deviation = np.sqrt(shares @ (values - shares @ values) ** 2)
+    return np.asarray(values / np.sqrt(max(deviation, 0.1)))
 
 
 def _typical_distance(values: Floats, shares: Floats) -> float:
