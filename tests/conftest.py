@@ -1,5 +1,6 @@
 import signal
 
+import numpy as np
 import pytest
 
 import cuda_stand_in
@@ -19,6 +20,7 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
+    np.random.seed(0)  # noqa: NPY002 (`random_state=None` draws from it)
     params = item.callspec.params if hasattr(item, "callspec") else {}
     if params.get("device") != "cuda":
         return

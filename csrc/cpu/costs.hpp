@@ -29,6 +29,13 @@ FASTLIN_INLINE constexpr double work_between_polls(int vector_bytes) {
   return 2.5e8 * vector_bytes;
 }
 
+// The solvers' prices, in multiply-adds of a large matrix product: a core does about 16 in a cycle.
+
+// Starting the kernels of an iteration or of an estimate, and waking their threads: some 60 µs.
+inline constexpr double kSolverOverhead = 4e6;
+// A GPU's speed over the host's. By their peak rates it is 30 to 50; it has not been measured.
+inline constexpr double kGpuSpeed = 40;
+
 // Caches, in bytes.
 
 // The usual L2 of the CPUs with each vector width: 1 MiB from Skylake-SP and Zen 4 on, and 512 KiB

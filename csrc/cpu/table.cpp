@@ -209,7 +209,8 @@ void tally_codes(const TableColumn& column, Index rows, const double* weights,
                  std::span<double> totals) {
   // Several tallies, or in a run of one level each sum would wait for the last.
   constexpr Index kTallies = 8;
-  const std::size_t size = totals.size(), mask = rows > 8 * kTallies * Index(size) ? kTallies - 1 : 0;
+  const std::size_t size = totals.size(),
+                    mask = rows > 8 * kTallies * Index(size) ? kTallies - 1 : 0;
   std::vector<double> tallies(size * (mask + 1));
   for_each_cell(column, {0, rows}, [=, to = tallies.data()](Index i, auto code) {
     const std::size_t place = static_cast<Index>(code) + 1;

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <limits>
 
+#include "cpu/costs.hpp"
 #include "solve/design.hpp"
 
 namespace fastlin {
 namespace {
 
-// Starting the kernels of an iteration or an estimate, and waking their threads: some 60 µs.
-constexpr double kOverhead = 4e6;
-constexpr double kGpuSpeed = 40;  // over the host's, by their peak rates: 30 to 50
+using cpu::cost::kGpuSpeed, cpu::cost::kSolverOverhead;
+
 constexpr double kMostBlockBytes = 256 << 20;
 
 }  // namespace
@@ -36,7 +36,7 @@ Prices::Prices(const Objective& objective)
   // A secant is four sweeps of vectors that are too long for the cache, at 10 for each parameter.
   // More of them save iterations, so they may take a quarter of the pass's time, and 512 MB.
   secants = Index(min(std::clamp(sums[1] / (160 * size), 3.0, 30.0), 3 + 0x1p26 / size));
-  iteration = kOverhead + sums[1] + size * (200 + 40 * secants);
+  iteration = kSolverOverhead + sums[1] + size * (200 + 40 * secants);
 }
 
 double Prices::sample_size(Index count, double growth) const {
@@ -51,8 +51,8 @@ double Prices::blocks(Index count, double growth) const {
   const double entries = inputs_ * inputs_;
   if (count * entries * item_ > kMostBlockBytes) return std::numeric_limits<double>::infinity();
   // Cholesky's n³/6 runs at half a product's speed, and each entry is cleared, summed and mirrored.
-  const double factoring = entries * (inputs_ / 3 + 100) + kOverhead / 4;
-  return kOverhead + count * (sample_size(count, growth) * gram_row + factoring);
+  const double factoring = entries * (inputs_ / 3 + 100) + kSolverOverhead / 4;
+  return kSolverOverhead + count * (sample_size(count, growth) * gram_row + factoring);
 }
 
 // Two vectors go through both triangles in each of 25 iterations, at a third of a product's speed.

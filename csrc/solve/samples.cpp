@@ -119,10 +119,10 @@ void replace_with_curvatures(const Criterion& criterion, const Dataset& data, Se
   const std::vector<T> targets = targets_of<T>(data, rows, width);
   const bool robust = criterion.traits().bounded_slope && criterion.traits().link == Link::identity;
   std::vector<T> slopes(robust ? count : 0), curvatures(slopes.size());
-  cpu::device().loss_points(cpu::LossPoints<T>{
-      criterion, count, outputs.data(), targets.data(),
-      robust ? LossPoint<T*>{nullptr, slopes.data(), curvatures.data()}
-             : LossPoint<T*>{nullptr, nullptr, outputs.data()}});
+  cpu::device().loss_points(
+      cpu::LossPoints<T>{criterion, count, outputs.data(), targets.data(),
+                         robust ? LossPoint<T*>{nullptr, slopes.data(), curvatures.data()}
+                                : LossPoint<T*>{nullptr, nullptr, outputs.data()}});
   for (Index i = 0; robust && i < count; ++i) {
     const T error = outputs[i] - targets[i];
     outputs[i] = curvatures[i] == 0 ? T(outlier_share) * slopes[i] / error : curvatures[i];

@@ -40,7 +40,8 @@ SparseProducts::SparseProducts(const Rows& rows, const Sample& sample, Poll poll
   for (Index first = 0; first < count; first += size) {
     cpu::run_team(int(parts.size()), [&](const Worker& worker) {
       const Index length = min(size, count - first);
-      const Range mine = worker.share(length, kTileRows), read = own_pairs ? mine : Range{0, length};
+      const Range mine = worker.share(length, kTileRows),
+                  read = own_pairs ? mine : Range{0, length};
       for (Index begin = read.begin; begin < read.end; begin += kTileRows) {
         cpu::Scratch scratch;
         const Tile tile =
@@ -104,7 +105,8 @@ auto SparseProducts::split(const Sample& sample, Range part, cpu::Scratch& scrat
       std::copy_n(sample.weights.at<T>(part.begin), rows.count, weights);
     });
   }
-  return {{values, columns, starts, DType::int64, rows.count, rows_.features, kept}, dense, weights};
+  return {
+      {values, columns, starts, DType::int64, rows.count, rows_.features, kept}, dense, weights};
 }
 
 void SparseProducts::add_dense(const Tile& tile, Sums& sums, cpu::Scratch& scratch) const {

@@ -81,7 +81,8 @@ void pointwise_rows(const Loss& op, Range rows, T scale, double* sums) {
         T* const slopes = op.gradient ? op.gradient.at<T>(row) + first : nullptr;
         for_vectors<T>({0, width}, [&](auto slot) FASTLIN_LAMBDA {
           const auto [loss, slope, _] = loss_at(slot.read(output), slot.read(target));
-          slot.write(recent + first, slot.read(recent + first) + weighted_loss(loss, slope, broadcast(weight)));
+          slot.write(recent + first,
+                     slot.read(recent + first) + weighted_loss(loss, slope, broadcast(weight)));
           if (slopes) slot.write(slopes, slope * (weight * scale));
         });
       }

@@ -32,8 +32,8 @@ FASTLIN_INLINE void prefetch(const T* array, Index first, int lines) {
     __builtin_prefetch(reinterpret_cast<const void*>(address + line * kCacheLine), 0, 2);
 }
 
-// Where a tile is read in place, the next one follows it. The forward product fetches its values and
-// the backward one its columns, so that memory is busy during both.
+// Where a tile is read in place, the next one follows it. The forward product fetches its values
+// and the backward one its columns, so that memory is busy during both.
 template <class T, class I>
 FASTLIN_INLINE Index prefetch_distance(const SparseTile<T, I>& tile) {
   return tile.rows > 0 ? tile.ends[tile.rows - 1] - tile.starts[0] : 0;

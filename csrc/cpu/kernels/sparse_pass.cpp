@@ -35,7 +35,8 @@ class Evaluation {
     const double weights = !pass.model.standardizer ? 0
                            : width_ == 1            ? inputs_ / 4
                                                     : 4 * inputs_ * stride_ / kWidth<T>;
-    in_place_ = are_close(pass.examples.rows.window(0, kSparseTileRows)) && x_.only_scales() && entries > weights;
+    in_place_ = are_close(pass.examples.rows.window(0, kSparseTileRows)) && x_.only_scales() &&
+                entries > weights;
     if (in_place_) scale_ = static_cast<const T*>(pass.model.standardizer.scale);
   }
 
@@ -138,7 +139,8 @@ class Evaluation {
     const Targets& targets = pass_.examples.targets;
     if (!are_close(rows)) return;
     const Range span{rows[0], rows[rows.count - 1] + 1};
-    for (const Matrix* part : {&targets.labels, &targets.values, &targets.weights, &targets.offsets}) {
+    for (const Matrix* part :
+         {&targets.labels, &targets.values, &targets.weights, &targets.offsets}) {
       if (*part && part->cols == 1)
         prefetch_to_l2(part->row_range(span).data, span.size() * size_of(part->dtype));
     }

@@ -90,12 +90,12 @@ def _curve(knots: Floats, shares: Floats, scale: NumberScale, bends: bool) -> Fl
         scores = special.ndtri(np.clip(shares.cumsum() - shares / 2, 1e-3, 1 - 1e-3))
         values = (values + _evened(scores - scores[median], shares) * _NORMAL_SPREAD) / 2
     shapes = [values, _bends(len(knots), int(median))] if bends else [values]
-    return scale.gain * np.column_stack(shapes)
+    return np.asarray(scale.gain * np.column_stack(shapes))
 
 
 def _evened(values: Floats, shares: Floats) -> Floats:
     """A column that seldom moves gets half-way to the others' spread."""
-    deviation = np.sqrt(shares @ (values - shares @ values) ** 2)
+    deviation = float(np.sqrt(shares @ (values - shares @ values) ** 2))
     return np.asarray(values / np.sqrt(max(deviation, 0.1)))
 
 
