@@ -45,12 +45,12 @@ def centred_mnist(options: Options) -> Data:
 SHUFFLED = {"shuffle": True, "momentum": 0.9}
 MLP = Descent("one_hot", 512, 0.05, (256, 64), **SHUFFLED)
 WORKLOADS = {
-    "mnist64": Workload(datasets.mnist, Descent("softmax", 64, 0.1), (6, 10)),
+    "mnist64": Workload(datasets.mnist, Descent("softmax", 64, 0.1), (5, 10)),
     "mnist256": Workload(datasets.mnist, Descent("softmax", 256, 0.1, shuffle=True), (4, 6)),
     "cifar64": Workload(datasets.cifar10, Descent("softmax", 64, 0.005), (4, 6)),
     "housing": Workload(datasets.housing, Descent("regression", 128, 0.002, epochs=10), (2, 5)),
     "mlp": Workload(datasets.mnist, MLP, (1.6, 2), (2, 3)),
-    "mlp-centred": Workload(centred_mnist, MLP, (1.6, 2), (2, 3)),
+    "mlp-centred": Workload(centred_mnist, MLP, (1.4, 1.55), (2, 3)),
     "tabular": Workload(tabular, Descent("softmax", 200, 0.01, (100,), **SHUFFLED), (4, 6)),
     "probe": Workload(embeddings, Descent("softmax", 1024, 0.1, **SHUFFLED), (1.4, 1.7), (1.2, 2)),
     **{
