@@ -228,6 +228,7 @@ def cases(options: Options) -> list[Case]:
         paths |= {
             "lasso path 1000x20000": (partial(correlated, 1000, 20_000), wide[:-1]),
             "logistic path genes": (partial(genes, classes=True), wide[:1]),
+            "logistic path 102x12600": (partial(correlated, 102, 12_600, classes=True), wide[:1]),
             "logistic path 10000x1000": (partial(correlated, 10_000, 1000, classes=True), wide[:1]),
         }
     return [
