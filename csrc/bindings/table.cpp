@@ -56,6 +56,7 @@ py::tuple lower_table(py::handle cells, const py::dict& lookups, Index rows,
     column.gap_term = rules(j, 1);
     column.knots = {knots.data() + rules(j, 2), knots.data() + rules(j, 3)};
     column.fill = fills.at(j);
+    column.keeps_zeros = dense || (!column.category && cpu::has_few_zeros(column, rows));
     columns.push_back(column);
   }
   std::vector<Packed<std::int32_t>> kept;

@@ -81,7 +81,9 @@ std::uint8_t for_each_entry(const TableColumn column, Range rows, const Emit emi
   };
   const auto knots = column.knots;
   const Index first = column.first_term;
-  if (knots.empty()) {
+  if (knots.empty() && column.keeps_zeros) {
+    for_each_number([&](Index i, double x) { emit(i, first, x); });
+  } else if (knots.empty()) {
     for_each_number([&](Index i, double x) {
       if (x != 0) emit(i, first, x);
     });
@@ -124,6 +126,13 @@ void for_each_entry(const Table& table, Range rows, const Emit& emit) {
 }
 
 }  // namespace
+
+bool has_few_zeros(const TableColumn& column, Index rows) {
+  const Range sample{0, min(rows, 8 * kTileRows)};
+  Index zeros = 0;
+  for_each_cell(column, sample, [&](Index, auto cell) { zeros += cell == 0; });
+  return 3 * zeros < sample.size();
+}
 
 void Table::write_dense(const Matrix& out) const {
   with_float(out.dtype, [&]<class T>() {

@@ -26,7 +26,14 @@ struct TableColumn {
   std::int32_t first_term, gap_term;
   double fill;
   std::span<const double> knots;
+
+  // Whether a number that is 0 gets an entry too. Where zeros are few, rows of one length are
+  // quicker to read than shorter ones.
+  bool keeps_zeros;
 };
+
+// By its first rows.
+bool has_few_zeros(const TableColumn&, Index rows);
 
 struct Table {
   std::span<const TableColumn> columns;
