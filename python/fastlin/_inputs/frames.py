@@ -11,6 +11,8 @@ import numpy as np
 from .. import _core
 from .arrays import Array, bad_cell, not_finite
 
+PANDAS_LEVELS = "category", "str", "string"  # the names of its types for them
+
 
 def is_frame(X: Any) -> bool:
     return hasattr(type(X), "columns")
@@ -62,13 +64,13 @@ def _sparse_matrix(frame: Any) -> Any:
 
 
 def parts_of(frame: Any) -> list[Any]:
-    """Each column as a narwhals series, or as a NumPy array where pandas holds one."""
+    """Each column as a narwhals series, or as pandas' own array of numbers, text or a category."""
     import narwhals.stable.v2 as nw
 
     if hasattr(frame, "_iter_column_arrays"):  # pandas' public ways build a Series for each
         return [
             array
-            if type(array) is np.ndarray
+            if type(array) is np.ndarray or array.dtype.name in PANDAS_LEVELS
             else nw.from_native(frame.iloc[:, at], series_only=True)
             for at, array in enumerate(frame._iter_column_arrays())
         ]

@@ -13,6 +13,7 @@ import numpy as np
 
 from ... import _core
 from ..arrays import Array, is_missing
+from ..frames import PANDAS_LEVELS
 
 Unit: TypeAlias = Literal["number", "date", "duration"]  # the last two count days
 
@@ -38,12 +39,14 @@ Column: TypeAlias = Numbers | Codes
 
 
 def is_text(part: Any) -> bool:
-    return not isinstance(part, np.ndarray) and str(part.dtype) == "String"
+    return not isinstance(part, np.ndarray) and str(part.dtype) in ("String", "str", "string")
 
 
 def read_column(part: Any, *, as_codes: bool = False) -> Column:
-    """Read a NumPy array or a narwhals series. Text, categories and objects become codes."""
+    """Read one of `parts_of` a frame. Text, categories and objects become codes."""
     if not isinstance(part, np.ndarray):
+        if (name := getattr(part.dtype, "name", None)) in PANDAS_LEVELS:
+            return _as_codes(*_pandas_codes(part, True), declared=name == "category")
         return _read_series(part, as_codes)
     if part.dtype == object:
         codes, values = _core.factorize_objects(part)
@@ -68,7 +71,11 @@ def _read_series(series: Any, as_codes: bool) -> Column:
         values = series.to_numpy()
         if values.dtype.kind != "O":
             return read_numbers(values)
-    return Codes(*_factorized(series, declared or text), declared)
+    return _as_codes(*_factorized(series, declared or text), declared=declared)
+
+
+def _as_codes(codes: Array, values: list[Any], *, declared: bool) -> Codes:
+    return Codes(_as_cells(np.asarray(codes)), _marking_gaps(values), declared)
 
 
 def read_numbers(values: Array) -> Numbers:
@@ -109,7 +116,7 @@ def _factorized(series: Any, text_or_category: bool) -> tuple[Array, list[Any]]:
         codes, values = physical.cast(polars.Int32).fill_null(-1).to_numpy(), distinct.to_list()
     else:
         codes, values = _core.factorize_objects(np.fromiter(series.to_list(), dtype=object))
-    return _as_cells(np.asarray(codes)), _marking_gaps(values)
+    return codes, values
 
 
 def _pandas_codes(array: Any, text_or_category: bool) -> tuple[Array, list[Any]]:
