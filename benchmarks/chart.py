@@ -15,8 +15,9 @@ PEERS = ("#1c7ed6", "#74c0fc", "#868e96", "#ced4da")
 
 
 def draw(document: dict[str, Any], path: Path) -> None:
-    """A group of bars for each workload: speed relative to its fastest peer, with the times."""
-    results = [r for r in document["suites"]["training"]["results"] if r["subject"] == "fastlin"]
+    """A group of bars for each float32 row: speed relative to its fastest peer, with the times."""
+    every = document["suites"]["training"]["results"]
+    results = [r for r in every if r["subject"] == "fastlin" and "bf16" not in r["name"]]
     names = list(dict.fromkeys(who for result in results for who in result["seconds"]))
     figure = Figure(figsize=(8, 1.3 + 0.17 * len(results) * (len(names) + 1)), layout="constrained")
     axes = figure.subplots()
@@ -36,7 +37,7 @@ def draw(document: dict[str, Any], path: Path) -> None:
     machine = document["machine"]
     axes.set_yticks(range(len(results)), [result["name"] for result in results])
     axes.set_ylim(len(results) - 0.5, -0.5)
-    axes.margins(x=0.16)
+    axes.margins(x=0.2)
     axes.set_xlabel("training speed relative to the fastest peer, and time per epoch")
     axes.set_title(f"{machine['name']}; {machine['instruction_set']}; float32", fontsize=10)
     axes.spines[["top", "right"]].set_visible(False)

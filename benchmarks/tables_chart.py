@@ -28,7 +28,7 @@ def draw_panel(axes: Any, results: list[Result], title: str) -> None:
     axes.plot(*zip(*(points[who] for who in SIZES if who in points), strict=True), color=OURS)
     for who, point in points.items():
         colour = OURS if who in SIZES else PEERS[0]
-        rise = -13 if who in ("fastlin", "32 members") else 5
+        rise = -13 if who in SIZES else 5
         axes.plot(*point, "o", color=colour)
         place = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
         axes.annotate(SIZES.get(who, who), point, (0, rise), color=colour, **place)
