@@ -22,8 +22,8 @@ void update(const Update&);
 void column_statistics(const ColumnStatistics&);
 double blend(const Blend<float>&);
 double blend(const Blend<double>&);
-template <class T>
-void loss_points(const LossPoints<T>&);
+void loss_points(const LossPoints<float>&);
+void loss_points(const LossPoints<double>&);
 template <class T>
 void dual_steps(const DualSteps<T>&);
 

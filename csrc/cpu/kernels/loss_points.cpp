@@ -4,9 +4,10 @@
 #include "cpu/threads.hpp"
 
 namespace fastlin::cpu::FASTLIN_ISA {
+namespace {
 
 template <class T>
-void loss_points(const LossPoints<T>& op) {
+void evaluate(const LossPoints<T>& op) {
   constexpr double kCyclesForVector = 60;
   parallel_for(op.count, kCacheLine, kCyclesForVector * op.count / kWidth<T>, [&](Range mine) {
     const PointwiseLoss<Vec<T>> loss_at(op.criterion);
@@ -20,7 +21,9 @@ void loss_points(const LossPoints<T>& op) {
   });
 }
 
-template void loss_points(const LossPoints<float>&);
-template void loss_points(const LossPoints<double>&);
+}  // namespace
+
+void loss_points(const LossPoints<float>& op) { evaluate(op); }
+void loss_points(const LossPoints<double>& op) { evaluate(op); }
 
 }  // namespace fastlin::cpu::FASTLIN_ISA
