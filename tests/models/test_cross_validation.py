@@ -204,3 +204,10 @@ def test_a_sweep_scores_a_class_that_its_fold_never_saw():
     folds = [([0, 2], [1, 3, 4])]
     result = fl.sweep(fl.LogisticRegression(), X, y, {"l2": [1e-3]}, cv=folds)
     np.testing.assert_allclose(result.scores_, [2 / 3])
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "offset"])
+def test_a_sweep_checks_lengths_before_it_splits(name):
+    X, y = problem(0)
+    with pytest.raises(ValueError, match=f"{name} has 7 rows, but X has 90"):
+        fl.sweep(fl.LinearRegression(), X, y, {"l2": [1.0]}, cv=3, **{name: np.ones(7)})

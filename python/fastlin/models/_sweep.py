@@ -122,6 +122,9 @@ def sweep(
         )
 
     targets = read_target(y, rows := X.shape[0] if hasattr(X, "shape") else len(X))
+    for name, values in ("sample_weight", sample_weight), ("offset", offset):
+        if np.ndim(values) and len(values) != rows:
+            raise ValueError(f"{name} has {len(values)} rows, but X has {rows}")
     stratified = template._settings().task != "regression" and targets.ndim == 1
     labels = np.unique(targets, return_inverse=True)[1] if stratified else None
     scores = []
