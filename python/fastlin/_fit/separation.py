@@ -7,6 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .. import _core
 from .._fitted.effects import term_names
+from .._fitted.loss import Loss
 from .._fitted.state import Fitted
 from .._inputs.arrays import Array, Floats
 from .._inputs.ranks import Ranks
@@ -22,26 +23,29 @@ _SAMPLE_ROWS = 32_768
 
 def warn_if_separated(problem: Problem, fitted: Fitted) -> None:
     """For a fit with no penalty. One with a set number of epochs was not asked for the optimum."""
-    architecture, rows = problem.architecture, problem.training
+    architecture = problem.architecture
     seeks_optimum = is_auto(getattr(problem.solver, "epochs", "auto")) and not problem.incremental
     if not (seeks_optimum and architecture.linear):
         return
-    loss, bias = architecture.criterion, architecture.bias
-    device, ranks = problem.device, problem.ranks
-    if loss.is_cross_entropy:
-        classes = problem.schema.coding.width
-        found = separating_terms(rows, classes, intercept=bias, device=device, ranks=ranks)
-        cause, penalty = "The classes are separated", "auto"
-    elif loss.target_range == "non_negative":
-        found = terms_of_zeros(rows, intercept=bias, device=device, ranks=ranks)
-        cause, penalty = "Some rows in which y is 0 are separated from all the others", "cv"
-    else:
-        return
+    loss = architecture.criterion
+    found = separating_terms(
+        problem.training,
+        loss,
+        problem.schema.coding.width,
+        intercept=architecture.bias,
+        device=problem.device,
+        ranks=problem.ranks,
+    )
     if len(found):
         every_name = term_names(fitted)
         names = [
             every_name[at] for at in (found if problem.columns is None else problem.columns[found])
         ]
+        cause, penalty = (
+            ("The classes are separated", "auto")
+            if loss.is_cross_entropy
+            else ("Some rows in which y is 0 are separated from all the others", "cv")
+        )
         warn(
             f"{cause} by {listed(names)}, so without a penalty the weights have no finite "
             f'optimum. Use l2="{penalty}" or another penalty, or leave those terms out.',
@@ -50,6 +54,17 @@ def warn_if_separated(problem: Problem, fitted: Fitted) -> None:
 
 
 def separating_terms(
+    examples: Examples, loss: Loss, classes: int, *, intercept: bool, device: int, ranks: Ranks
+) -> Array:
+    """The terms whose weights have no finite optimum under this loss, without a penalty."""
+    if loss.is_cross_entropy:
+        return _terms_of_classes(examples, classes, intercept=intercept, device=device, ranks=ranks)
+    if loss.target_range == "non_negative":
+        return _terms_of_zeros(examples, intercept=intercept, device=device, ranks=ranks)
+    return np.empty(0, np.intp)
+
+
+def _terms_of_classes(
     examples: Examples, classes: int, *, intercept: bool, device: int, ranks: Ranks
 ) -> Array:
     """Terms with a threshold that has some whole classes on one side, and the rest on the other.
@@ -74,7 +89,7 @@ def separating_terms(
     return np.flatnonzero(np.any([parts([own > 0, own < 1]) for own in values.T], axis=0))
 
 
-def terms_of_zeros(examples: Examples, *, intercept: bool, device: int, ranks: Ranks) -> Array:
+def _terms_of_zeros(examples: Examples, *, intercept: bool, device: int, ranks: Ranks) -> Array:
     """Terms that are at one of their ends wherever y is above 0, such as a level with no claims.
 
     Under a log link such a term can take the other rows' means to 0 at no cost.

@@ -14,7 +14,7 @@ from ...ops import matmul
 from .. import labels
 from ..arguments import Given
 from ..examples import Examples
-from ..separation import listed, separating_terms, terms_of_zeros
+from ..separation import listed, separating_terms
 from ..settings import Settings
 from ..tables import without_blends
 from .contrasts import Contrasts, contrasts_of
@@ -72,15 +72,12 @@ def summarize(
     dispersion = np.array([e.dispersion for e in errors]) / y_factor[: len(errors)] ** loss.degree
 
     collinear = names[np.reshape([e.collinear for e in errors], (count, -1)).any(axis=0)].tolist()
-    separating, notes = [], []
-    if loss.is_cross_entropy:
-        found = separating_terms(examples, coding.width, intercept=bias, device=device, ranks=ranks)
-        separating = np.array(term_names(fitted), dtype=object)[found].tolist()
-        if not separating and all(ranks.gather(_all_right(groups, weights))):
-            notes.append("The terms together separate the classes, so there is no finite optimum.")
-    elif loss.target_range == "non_negative":
-        found = terms_of_zeros(examples, intercept=bias, device=device, ranks=ranks)
-        separating = np.array(term_names(fitted), dtype=object)[found].tolist()
+    found = separating_terms(
+        examples, loss, coding.width, intercept=bias, device=device, ranks=ranks
+    )
+    separating, notes = np.array(term_names(fitted), dtype=object)[found].tolist(), []
+    if loss.is_cross_entropy and not separating and all(ranks.gather(_all_right(groups, weights))):
+        notes.append("The terms together separate the classes, so there is no finite optimum.")
     if loss.dispersion == "estimated":
         notes.append(f"Dispersion: {', '.join(f'{value:.4g}' for value in dispersion)}.")
 
