@@ -179,7 +179,8 @@ void Table::write_sparse(const Matrix& offsets, const Matrix& terms, const Matri
 }
 
 NumberTally tally_numbers(const TableColumn& column, Index rows, const double* weights) {
-  // Each block is summed about its first value of any weight. Blocks do not depend on the threads.
+  // Each block adds up differences from its first number that has weight. Blocks have a fixed
+  // size, so the result does not depend on the threads.
   constexpr Index kBlockRows = 4096;
   std::vector<NumberTally> blocks(ceil_div(rows, kBlockRows));
   parallel_for(std::ssize(blocks), 1, 3.0 * rows, [&](Range mine) {
@@ -216,7 +217,7 @@ NumberTally tally_numbers(const TableColumn& column, Index rows, const double* w
 
 void tally_codes(const TableColumn& column, Index rows, const double* weights,
                  std::span<double> totals) {
-  // Several tallies, or in a run of one level each sum would wait for the last.
+  // Rows take turns among several tallies, so that repeats of a level do not wait on one sum.
   constexpr Index kTallies = 8;
   const std::size_t size = totals.size(),
                     mask = rows > 8 * kTallies * Index(size) ? kTallies - 1 : 0;

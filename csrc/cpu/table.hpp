@@ -32,7 +32,7 @@ struct TableColumn {
   bool keeps_zeros;
 };
 
-// By its first rows.
+// Judged by the column's first rows.
 bool has_few_zeros(const TableColumn&, Index rows);
 
 struct Table {

@@ -83,7 +83,7 @@ class Lbfgs final : public Minimizer {
     return false;
   }
 
-  // Returns the smooth part's slope along it.
+  // Fills `direction_`, and returns the slope of the smooth part along it.
   double find_direction(Poll poll) {
     const Hessian<T>& hessian = preconditioner_.hessian();
     return evaluator_.l1().empty()

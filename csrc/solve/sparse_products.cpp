@@ -60,7 +60,7 @@ SparseProducts::SparseProducts(const Rows& rows, const Sample& sample, Poll poll
   }
 }
 
-// By the first rows alone, since the choice affects only the speed.
+// It looks only at the first rows, since the choice affects only the speed.
 void SparseProducts::choose_dense_columns(Selection rows) {
   cpu::Scratch scratch;
   const auto tile = rows_.x.stage(rows.window(0, kTileRows), scratch);

@@ -23,7 +23,7 @@ class SparseProducts {
 
   SparseProducts(const Rows&, const Sample&, Poll);
 
-  // Columns are numbered in e's order. Two targets must be the same one.
+  // Columns are numbered in e's order. Products of two different targets are not kept.
   double operator()(Index j, Index k) const {
     if (j > k) std::swap(j, k);
     if (j > rows_.features) return sums_.target_squares[j - rows_.features - 1];

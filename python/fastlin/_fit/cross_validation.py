@@ -156,7 +156,8 @@ class _Search:
 
     def go_further(self, step: float, down_to: float) -> None:
         """Go past the plan: as far as `down_to`, and then while a tenfold fall still pays."""
-        # Where rows can be separated, every fall removes a share of what is left of the loss.
+        # On separable rows the loss falls by a steady share for ever, so the gain is measured
+        # against the loss under the strongest penalty.
         loss = self._folds[0].problem.architecture.criterion
         separable = loss.is_cross_entropy or loss.target_range == "non_negative"
         for _ in range(round(_MOST_FURTHER_DECADES / math.log10(step))):
@@ -217,8 +218,8 @@ def _search_l1(problem: Problem, pairs: Sequence[tuple[Array, Array]], bar: Bar)
         search.go_on(values)
         if search.has_turned(values[-1]):
             break
-    # A column's pull is in proportion to its spread and to that of the errors. The plan leaves
-    # room for errors that have shrunk tenfold.
+    # A weight leaves zero at a penalty in proportion to its column's spread times the errors'. The
+    # plan reaches far enough for errors down to a tenth of their first size.
     left = search.mean(search.best) / (search.mean(plan[0]) or 1)
     search.go_further(10**0.25, plan[-1] * math.sqrt(_least_share(problem) * min(100 * left, 1)))
     return search
@@ -227,7 +228,7 @@ def _search_l1(problem: Problem, pairs: Sequence[tuple[Array, Array]], bar: Bar)
 def _least_share(problem: Problem) -> float:
     """The least variance among unscaled columns, over their mean.
 
-    The plans suit the mean. A column in small units gets a weight only under far weaker penalties.
+    The planned values suit a column of the mean variance. One in small units needs weaker ones.
     """
     assert problem.statistics
     variances = problem.statistics.variance[~problem.statistics.constant]

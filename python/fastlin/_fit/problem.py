@@ -119,7 +119,7 @@ class Problem:
     def starting_point(self) -> Array | None:
         """The first parameters, or None for zeros."""
         architecture, outputs = self.architecture, self.target_units.outputs
-        # Chunks of zeros alone say nothing of a log link's level, and only push it down.
+        # Under a log link, chunks with only zeros drive the intercept far down. Start again.
         before = self.continued and self.continued.seen.targets
         blank = architecture.criterion.link == "log" and before and not before.mean.any()
         if self.previous and not blank:

@@ -21,16 +21,14 @@ from ..._inputs.arrays import Array, Floats
 from ..._inputs.features import Features
 from ..._inputs.table.encoding import Category, Encoding
 
-_NORMAL_SPREAD = 0.85  # of a normal column after `_evened`, so that its scores match its values
+_NORMAL_SPREAD = 0.85  # brings a normal column's scores to about the size of its scaled values
 _TAPER = 0.75  # a bend's height is the share of the knots that it spans, to this power
 
 
 class NumberScale(NamedTuple):
     gain: float  # on a number's shapes, beside a level's indicator of 1
     clip: float  # where its scaled value levels off, in interquartile ranges
-    ranked: (
-        bool  # whether that is averaged with its rank's normal score, which shortens a long tail
-    )
+    ranked: bool  # average that value with the normal score of its rank, to shorten long tails
 
 
 class Basis(NamedTuple):
@@ -94,7 +92,7 @@ def _curve(knots: Floats, shares: Floats, scale: NumberScale, bends: bool) -> Fl
 
 
 def _evened(values: Floats, shares: Floats) -> Floats:
-    """A column that seldom moves gets half-way to the others' spread."""
+    """Divide by the root of the deviation, so that a column which seldom varies is not lost."""
     deviation = float(np.sqrt(shares @ (values - shares @ values) ** 2))
     return np.asarray(values / np.sqrt(max(deviation, 0.1)))
 

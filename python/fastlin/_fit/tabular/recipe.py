@@ -22,7 +22,7 @@ def held_out_share(rows: int) -> float:
 
 
 def number_scale(rows: int, columns: int, *, regression: bool) -> NumberScale:
-    """Few rows say little of a tail. In a regression, many columns' tails can also add up."""
+    """Clip sooner on few rows, and in a wide regression, where extreme values can add up."""
     gain = min(max(rows / 5000, 1), 2)
     clip = min(2.5 * gain, max(rows / columns / 50, 1)) if regression else 2.5 * gain
     return NumberScale(gain, clip, ranked=not regression)
