@@ -64,7 +64,9 @@ BoundDataset::BoundDataset(py::handle x, DType real, int device, py::handle labe
   Place place{device};
   bool on_host = true;
   if (PyTuple_Check(x.ptr())) {
-    features.sparse = keep_sparse(py::reinterpret_borrow<py::tuple>(x), real);
+    const auto parts = py::reinterpret_borrow<py::tuple>(x);
+    features.sparse =
+        parts[1].cast<py::array>().ndim() == 2 ? keep_coded(parts, real) : keep_sparse(parts, real);
   } else {
     dense_ = Array::read(x, "X");
     if (dense_->ndim() != 2)
@@ -96,7 +98,7 @@ Matrix BoundDataset::keep(py::handle object, DType dtype) {
                         array.ndim() == 2 ? array.shape(1) : 1);
 }
 
-Csr BoundDataset::keep_sparse(const py::tuple& parts, DType real) {
+SparseMatrix BoundDataset::keep_sparse(const py::tuple& parts, DType real) {
   const DType indices =
       index_type(parts[1]) == index_type(parts[2]) ? index_type(parts[1]) : DType::int64;
   const Matrix values = keep(parts[0], real), columns = keep(parts[1], indices),
@@ -106,6 +108,21 @@ Csr BoundDataset::keep_sparse(const py::tuple& parts, DType real) {
   }
   return {values.data,        columns.data,           offsets.data, indices,
           offsets.size() - 1, parts[3].cast<Index>(), values.size()};
+}
+
+SparseMatrix BoundDataset::keep_coded(const py::tuple& parts, DType real) {
+  const Matrix numbers = keep(parts[0], real), codes = keep(parts[1], DType::int32),
+               places = keep(parts[2], DType::int32);
+  if (numbers.rows != codes.rows || places.size() != numbers.cols) {
+    throw py::value_error("a table's numbers, codes and places do not match");
+  }
+  coded_ = {numbers, places.at<std::int32_t>(), codes};
+  const Index nonzeros = numbers.size() + codes.size();
+  return {.index_type = nonzeros < INT32_MAX ? DType::int32 : DType::int64,  // for copies
+          .rows = codes.rows,
+          .cols = parts[3].cast<Index>(),
+          .nonzeros = nonzeros,
+          .coded = &coded_};
 }
 
 void bind_dataset(py::module_& module) {

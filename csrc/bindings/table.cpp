@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "bindings/host_arrays.hpp"
 #include "bindings/large_results.hpp"
@@ -32,14 +33,89 @@ TableColumn cells_of(const py::array& array, Index rows, Index at = 0) {
   return {first, array.strides(0), cell_type(array.dtype())};
 }
 
-// In memory of its own, or that many bytes into a block.
-Host host_vector(DType dtype, Index size, const std::optional<py::capsule>& block = {},
-                 Index bytes = 0) {
-  const py::array::ShapeContainer shape{size};
-  const py::array array =
-      block ? py::array(numpy_type(dtype), shape, block->get_pointer<char>() + bytes, *block)
-            : py::array(numpy_type(dtype), shape);
-  return Host(array, dtype, size, 1, "");
+// Two arrays in one block of memory, since only one block is kept for the next fit.
+class HostPair {
+ public:
+  HostPair(Index first_bytes, Index second_bytes)
+      : first_bytes_(round_up(first_bytes, 64)),
+        block_(large_result(double(first_bytes_ + second_bytes))) {}
+
+  py::array array(int which, DType dtype, py::array::ShapeContainer shape) const {
+    if (!block_) return py::array(numpy_type(dtype), shape);
+    return py::array(numpy_type(dtype), shape, block_->get_pointer<char>() + which * first_bytes_,
+                     *block_);
+  }
+
+ private:
+  Index first_bytes_;
+  std::optional<py::capsule> block_;
+};
+
+py::object dense_rows(const cpu::Table& table, Index terms, DType real) {
+  const Host out(real, table.rows, terms);
+  {
+    const WithoutGil released;
+    table.write_dense(out.matrix);
+  }
+  return out.array;
+}
+
+py::object compressed_rows(const cpu::Table& table, Index terms, DType real) {
+  const bool wide =
+      3.0 * table.rows * table.columns.size() > std::numeric_limits<std::int32_t>::max();
+  const DType index = wide ? DType::int64 : DType::int32;
+  const py::array offsets(numpy_type(index), py::array::ShapeContainer{table.rows + 1});
+  const Matrix starts = Matrix::packed(offsets.data(), index, table.rows + 1);
+  Index entries;
+  {
+    const WithoutGil released;
+    entries = table.count_entries(starts);
+  }
+  const HostPair memory(entries * size_of(real), entries * size_of(index));
+  const py::array values = memory.array(0, real, {entries}),
+                  indices = memory.array(1, index, {entries});
+  {
+    const WithoutGil released;
+    table.write_sparse(starts, Matrix::packed(indices.data(), index, entries),
+                       Matrix::packed(values.data(), real, entries));
+  }
+  return py::make_tuple(values, indices, offsets, terms);
+}
+
+// Unless a column has bins, or so many numbers are zero that compressed rows are smaller.
+bool suits_codes(const cpu::Table& table, DType real) {
+  Index coded = 0, entries = 0;
+  for (const TableColumn& column : table.columns) {
+    if (column.knots.size() > 2) return false;
+    coded += column.category ? 4 : size_of(real) * (1 + (column.gap_term >= 0));
+    entries += column.category || column.keeps_zeros;
+  }
+  return coded <= entries * (size_of(real) + 4);
+}
+
+py::object coded_rows(const cpu::Table& table, Index terms, DType real) {
+  std::vector<TableColumn> numbers, categories;
+  std::vector<std::int32_t> places;
+  const auto renumber = [&](std::int32_t& term) {
+    places.push_back(std::exchange(term, std::int32_t(places.size())));
+  };
+  for (TableColumn column : table.columns) {
+    if (!column.category) renumber(column.first_term);
+    if (!column.category && column.gap_term >= 0) renumber(column.gap_term);
+    column.keeps_zeros = true;
+    (column.category ? categories : numbers).push_back(column);
+  }
+  const Index rows = table.rows, width = std::ssize(places), count = std::ssize(categories);
+  const HostPair memory(rows * width * size_of(real), rows * count * 4);
+  const py::array block = memory.array(0, real, {rows, width}),
+                  codes = memory.array(1, DType::int32, {rows, count});
+  {
+    const WithoutGil released;
+    cpu::Table{numbers, rows}.write_dense(Matrix::packed(block.data(), real, rows, width));
+    cpu::Table{categories, rows}.write_codes(
+        Matrix::packed(codes.data(), DType::int32, rows, count));
+  }
+  return py::make_tuple(block, codes, Packed<std::int32_t>(width, places.data()), terms);
 }
 
 py::tuple lower_table(py::handle cells, const py::dict& lookups, Index rows,
@@ -48,6 +124,7 @@ py::tuple lower_table(py::handle cells, const py::dict& lookups, Index rows,
   const auto rules = layout.unchecked<2>();
   const bool is_matrix = py::isinstance<py::array>(cells);
   std::vector<TableColumn> columns;
+  std::string findings(rules.shape(0), 0);
   for (Index j = 0; j < rules.shape(0); ++j) {
     TableColumn column = is_matrix ? cells_of(cells.cast<py::array>(), rows, j)
                                    : cells_of(cells[py::int_(j)].cast<py::array>(), rows);
@@ -57,6 +134,7 @@ py::tuple lower_table(py::handle cells, const py::dict& lookups, Index rows,
     column.knots = {knots.data() + rules(j, 2), knots.data() + rules(j, 3)};
     column.fill = fills.at(j);
     column.keeps_zeros = dense || (!column.category && cpu::has_few_zeros(column, rows));
+    column.findings = reinterpret_cast<std::uint8_t*>(&findings[j]);
     columns.push_back(column);
   }
   std::vector<Packed<std::int32_t>> kept;
@@ -64,36 +142,11 @@ py::tuple lower_table(py::handle cells, const py::dict& lookups, Index rows,
     const auto& array = kept.emplace_back(lookup.cast<Packed<std::int32_t>>());
     columns.at(j.cast<std::size_t>()).terms = {array.data(), std::size_t(array.size())};
   }
-  std::string findings(columns.size(), 0);
-  const cpu::Table table{columns, rows, reinterpret_cast<std::uint8_t*>(findings.data())};
-
-  if (dense) {
-    const Host out(real_type(float64), rows, terms);
-    {
-      const WithoutGil released;
-      table.write_dense(out.matrix);
-    }
-    return py::make_tuple(out.array, py::bytes(findings));
-  }
-  const bool wide = 3.0 * rows * columns.size() > std::numeric_limits<std::int32_t>::max();
-  const DType index = wide ? DType::int64 : DType::int32, real = real_type(float64);
-  const Host offsets = host_vector(index, rows + 1);
-  Index entries;
-  {
-    const WithoutGil released;
-    entries = table.count_entries(offsets.matrix);
-  }
-  // One block for both, since only one is kept for the next fit.
-  const Index value_bytes = round_up(entries * size_of(real), 64);
-  const auto block = large_result(double(value_bytes + entries * size_of(index)));
-  const Host values = host_vector(real, entries, block);
-  const Host indices = host_vector(index, entries, block, value_bytes);
-  {
-    const WithoutGil released;
-    table.write_sparse(offsets.matrix, indices.matrix, values.matrix);
-  }
-  return py::make_tuple(py::make_tuple(values.array, indices.array, offsets.array, terms),
-                        py::bytes(findings));
+  const cpu::Table table{columns, rows};
+  const DType real = real_type(float64);
+  const auto lower = dense ? dense_rows : suits_codes(table, real) ? coded_rows : compressed_rows;
+  const py::object lowered = lower(table, terms, real);
+  return py::make_tuple(lowered, py::bytes(findings));
 }
 
 // Readers of files mostly give equal cells the same object, so its address saves hashing it.

@@ -76,7 +76,7 @@ std::shared_ptr<Basis> make_basis(BoundNetwork& network, const py::tuple& b,
                                   const py::tuple& transposed, py::handle coefficients) {
   const Model& model = network.network.model();
   BoundDataset by_rows(b, model.real, -1), by_columns(transposed, model.real, -1);
-  const Csr& matrix = by_rows.get().features().sparse;
+  const SparseMatrix& matrix = by_rows.get().features().sparse;
   const py::array first =
       sized_array(coefficients, model.real, matrix.cols * model.widths[1], "coefficients");
   return std::make_shared<Basis>(network.network, matrix, by_columns.get().features().sparse,

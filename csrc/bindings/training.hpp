@@ -39,11 +39,13 @@ class BoundDataset {
 
  private:
   Matrix keep(py::handle object, DType dtype);
-  Csr keep_sparse(const py::tuple& parts, DType real);
+  SparseMatrix keep_sparse(const py::tuple& parts, DType real);
+  SparseMatrix keep_coded(const py::tuple& parts, DType real);
 
   int ordinal_;
   std::optional<Array> dense_;
   std::vector<py::object> kept_;
+  CodedRows coded_;
   std::optional<Dataset> dataset_;
 };
 

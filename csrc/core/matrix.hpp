@@ -68,15 +68,25 @@ struct Matrix {
   }
 };
 
-// Compressed sparse rows. Indices are in range, but need not be sorted.
-struct Csr {
+// A table's rows: a dense block of numbers, and for each category the column that holds the
+// row's 1.
+struct CodedRows {
+  Matrix numbers;                        // packed, of the type that the model computes in
+  const std::int32_t* places = nullptr;  // the column of each number
+  Matrix codes;                          // packed int32
+};
+
+// Compressed sparse rows, or on the host `coded` ones in their place. Indices are in range, but
+// need not be sorted.
+struct SparseMatrix {
   const void* values = nullptr;   // of the type that the model computes in
   const void* columns = nullptr;  // of `index_type`
   const void* offsets = nullptr;  // rows + 1 of `index_type`
   DType index_type = DType::int32;
   Index rows = 0, cols = 0, nonzeros = 0;
+  const CodedRows* coded = nullptr;
 
-  FASTLIN_INLINE explicit operator bool() const { return offsets != nullptr; }
+  FASTLIN_INLINE explicit operator bool() const { return offsets || coded; }
 };
 
 // Which rows to visit: `count` entries of `order` from `first` on, or without an order those rows

@@ -25,8 +25,8 @@ struct Standardizer {
 };
 
 struct Features {
-  Matrix dense;  // of any type and strides
-  Csr sparse;    // in its place
+  Matrix dense;         // of any type and strides
+  SparseMatrix sparse;  // in its place
 
   FASTLIN_INLINE Index rows() const { return sparse ? sparse.rows : dense.rows; }
   FASTLIN_INLINE Index cols() const { return sparse ? sparse.cols : dense.cols; }
@@ -82,7 +82,7 @@ struct Matmul {
 //   forward:  outputs = activation(Z · W + b)
 //   backward: [W; b] = [Z 1]ᵀ · outputs, or += with `accumulate`
 struct SparseLayer {
-  Csr x;
+  SparseMatrix x;
   Selection rows;
   Standardizer standardizer;
   Matrix parameters;  // packed: x.cols rows of W, then b if there is one more row

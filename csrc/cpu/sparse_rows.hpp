@@ -3,29 +3,22 @@
 
 #include "core/operations.hpp"
 #include "cpu/scratch.hpp"
+#include "cpu/sparse_tile.hpp"
 
 namespace fastlin::cpu {
-
-// Row i holds the entries from starts[i] to ends[i].
-template <class T, class I = Index>
-struct SparseTile {
-  Index rows;
-  const I* starts;
-  const I* columns;
-  const T* values;
-  const I* ends = starts + 1;
-};
 
 // Splits each row (x - shift) × scale into a sparse part, less one dense offset that all rows
 // share.
 //
 // The offset would cancel the digits of a column that lies far from zero, such as a year. Such a
-// column is stored in nearly every row anyway, so it is centred in the sparse part instead.
+// column is stored in nearly every row anyway, so it is centred in the sparse part instead, as all
+// of a table's numbers are.
 template <class T>
 class SparseRows {
  public:
   // `stored` is the type of x's values, and the standardizer's is T.
-  FASTLIN_INLINE SparseRows(const Csr& x, DType stored, Standardizer standardizer, Scratch& scratch)
+  FASTLIN_INLINE SparseRows(const SparseMatrix& x, DType stored, Standardizer standardizer,
+                            Scratch& scratch)
       : x_(x),
         stored_(stored),
         shift_(static_cast<const T*>(standardizer.shift)),
@@ -34,6 +27,11 @@ class SparseRows {
     T* offset = scratch.take<T>(x.cols);
     const T largest = multiply(shift_, scale_, offset, x.cols);
     if (largest != 0) offset_ = offset;
+    if (x.coded) {
+      centres_ = scratch.take<T>(x.coded->numbers.cols);
+      for (Index j = 0; j < x.coded->numbers.cols; ++j)
+        centres_[j] = shift_[x.coded->places[j]], offset[x.coded->places[j]] = 0;
+    }
     if (!is_far(largest)) return;
     far_ = scratch.take<Index>(x.cols);
     slots_ = scratch.take<Index>(x.cols);
@@ -46,11 +44,24 @@ class SparseRows {
   // A value for each column, or null if all would be zero.
   FASTLIN_INLINE const T* offset() const { return offset_; }
 
-  // Whether the sparse parts are just x's own entries times the scale.
+  // Whether the sparse parts are just x's own entries, or those of `coded`, times the scale.
   FASTLIN_INLINE bool only_scales() const { return far_count_ == 0; }
+
+  FASTLIN_INLINE const T* scale() const { return scale_; }
+  FASTLIN_INLINE const CodedRows* table() const { return x_.coded; }
+
+  // A table's rows where they lie, with their numbers centred.
+  template <class S = T>
+  FASTLIN_INLINE CodedTile<T, S> coded(Selection rows) const {
+    return {*x_.coded, rows, centres_};
+  }
 
   // The sparse parts of `rows`. Infinities become NaN, which no activation can hide.
   FASTLIN_INLINE SparseTile<T> stage(Selection rows, Scratch& scratch) const {
+    if (x_.coded) {
+      return stored_ == kDType<T> ? stage(coded<T>(rows), scratch)
+                                  : stage(coded<float>(rows), scratch);
+    }
     const bool wide = x_.index_type == DType::int64;
     if (stored_ == kDType<T>) {
       return wide ? stage<T, std::int64_t>(rows, scratch) : stage<T, std::int32_t>(rows, scratch);
@@ -93,9 +104,9 @@ class SparseRows {
 
   template <class S, class I>
   FASTLIN_INLINE SparseTile<T> stage(Selection rows, Scratch& scratch) const {
-    const I *offsets = static_cast<const I*>(x_.offsets),
-            *indices = static_cast<const I*>(x_.columns);
-    const S* stored = static_cast<const S*>(x_.values);
+    const SparseTile<S, I> all = compressed_rows<S, I>(x_);
+    const I *offsets = all.starts, *indices = all.columns;
+    const S* stored = all.values;
     Index* starts = scratch.take<Index>(rows.count + 1);
     starts[0] = 0;
     for (Index i = 0; i < rows.count; ++i) {
@@ -108,12 +119,8 @@ class SparseRows {
     T* values = scratch.take<T>(capacity);
 
     if (far_count_ > 0) {
-      for (Index i = 0; i < rows.count; ++i) {
-        const Index first = offsets[rows[i]], start = starts[i];
-        starts[i + 1] =
-            start + centre(indices + first, stored + first, offsets[rows[i] + 1] - first,
-                           columns + start, values + start);
-      }
+      for (Index i = 0; i < rows.count; ++i)
+        starts[i + 1] = starts[i] + centre(all, rows[i], columns + starts[i], values + starts[i]);
     } else {
       const Index run = rows.order ? 1 : rows.count;  // rows that follow each other in x
       for (Index i = 0; i < rows.count; i += run) {
@@ -127,6 +134,27 @@ class SparseRows {
       }
     }
     return {rows.count, starts, columns, values};
+  }
+
+  template <class S>
+  FASTLIN_INLINE SparseTile<T> stage(const CodedTile<T, S> tile, Scratch& scratch) const {
+    const Index capacity = tile.rows * (tile.size(0) + far_count_);
+    Index *starts = scratch.take<Index>(tile.rows + 1), *columns = scratch.take<Index>(capacity);
+    T* values = scratch.take<T>(capacity);
+    tile.prefetch();
+    Index size = starts[0] = 0;
+    const T* const scale = scale_;
+    for (Index i = 0; i < tile.rows; starts[++i] = size) {
+      if (far_count_ > 0) {
+        size += centre(tile, i, columns + size, values + size);
+        continue;
+      }
+      tile.for_each(i, [&](Index column, T value) __attribute__((always_inline)) {
+        columns[size] = column;
+        values[size++] = (scale ? value * scale[column] : value) + (value - value);
+      });
+    }
+    return {tile.rows, starts, columns, values};
   }
 
   template <class S, class I>
@@ -143,27 +171,27 @@ class SparseRows {
   }
 
   // Puts every far column first, stored or not, and returns the number of entries.
-  template <class S, class I>
-  FASTLIN_INLINE Index centre(const I* indices, const S* stored, Index count, Index* columns,
-                              T* values) const {
+  template <class Tile>
+  FASTLIN_INLINE Index centre(const Tile& tile, Index row, Index* columns, T* values) const {
     Index size = far_count_;
     for (Index f = 0; f < far_count_; ++f) columns[f] = far_[f], values[f] = -shift_[far_[f]];
-    for (Index e = 0; e < count; ++e) {
-      if (const Index slot = slots_[indices[e]]; slot >= 0) {
-        values[slot] += stored[e];
+    tile.for_each(row, [&](Index column, T value) __attribute__((always_inline)) {
+      if (const Index slot = slots_[column]; slot >= 0) {
+        values[slot] += value;
       } else {
-        columns[size] = indices[e];
-        values[size++] = stored[e];
+        columns[size] = column;
+        values[size++] = value;
       }
-    }
+    });
     for (Index e = 0; e < size; ++e)
       values[e] = values[e] * scale_[columns[e]] + (values[e] - values[e]);
     return size;
   }
 
-  Csr x_;
+  SparseMatrix x_;
   DType stored_;
   const T *shift_, *scale_, *offset_ = nullptr;
+  T* centres_ = nullptr;                     // of a table's numbers
   Index *far_ = nullptr, *slots_ = nullptr;  // the far columns, and each column's place among them
   Index far_count_ = 0;
 };

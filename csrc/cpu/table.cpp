@@ -118,9 +118,9 @@ void for_each_tile(const Table& table, const Body& body) {
 
 template <class Emit>
 void for_each_entry(const Table& table, Range rows, const Emit& emit) {
-  for (std::size_t j = 0; j < table.columns.size(); ++j) {
-    if (const std::uint8_t found = for_each_entry(table.columns[j], rows, emit)) {
-      __atomic_fetch_or(table.findings + j, found, __ATOMIC_RELAXED);
+  for (const TableColumn& column : table.columns) {
+    if (const std::uint8_t found = for_each_entry(column, rows, emit)) {
+      __atomic_fetch_or(column.findings, found, __ATOMIC_RELAXED);
     }
   }
 }
@@ -143,6 +143,18 @@ void Table::write_dense(const Matrix& out) const {
         first[i * width + term] = static_cast<T>(value);
       });
     });
+  });
+}
+
+void Table::write_codes(const Matrix& out) const {
+  for_each_tile(*this, [&](Range tile) {
+    std::fill_n(out.at<std::int32_t>(tile.begin), tile.size() * out.cols, 0);
+    for (Index j = 0; j < out.cols; ++j) {
+      for_each_entry(
+          columns[j], tile,
+          [to = out.at<std::int32_t>(tile.begin, j), width = out.cols](
+              Index i, Index term, double) { to[i * width] = static_cast<std::int32_t>(term); });
+    }
   });
 }
 

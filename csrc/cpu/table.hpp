@@ -1,4 +1,5 @@
-// Turns a table's columns of numbers and of category codes into rows of terms, dense or sparse.
+// Turns a table's columns of numbers and of category codes into rows of terms: dense, coded or
+// compressed.
 #pragma once
 
 #include <span>
@@ -30,6 +31,8 @@ struct TableColumn {
   // Whether a number that is 0 gets an entry too. Where zeros are few, rows of one length are
   // quicker to read than shorter ones.
   bool keeps_zeros;
+
+  std::uint8_t* findings;  // what has been met among its numbers
 };
 
 // Judged by the column's first rows.
@@ -38,10 +41,12 @@ bool has_few_zeros(const TableColumn&, Index rows);
 struct Table {
   std::span<const TableColumn> columns;
   Index rows;
-  std::uint8_t* findings;  // for each column, what has been met among its numbers
 
   // Fills a packed matrix with a column for each term.
   void write_dense(const Matrix& out) const;
+
+  // For a table of categories: fills a packed int32 matrix with each cell's term, or 0 for none.
+  void write_codes(const Matrix& out) const;
 
   // Fills the rows + 1 `offsets` of the sparse rows, and returns their number of entries.
   Index count_entries(const Matrix& offsets) const;

@@ -17,7 +17,7 @@ using Tables = std::array<Matrix, kTables>;
 
 Tables tables_of(const Features& features, const Targets& targets, DType real) {
   Tables tables{features.dense, targets.labels, targets.values, targets.offsets, targets.weights};
-  if (const Csr& x = features.sparse) {
+  if (const SparseMatrix& x = features.sparse) {
     tables[kEntries] = Matrix::packed(x.values, real, x.nonzeros);
     tables[kColumns] = Matrix::packed(x.columns, x.index_type, x.nonzeros);
     tables[kStarts] = Matrix::packed(x.offsets, x.index_type, x.rows + 1);
@@ -27,10 +27,10 @@ Tables tables_of(const Features& features, const Targets& targets, DType real) {
 
 Examples examples_of(const Tables& tables, Index cols, Selection rows) {
   const Matrix& offsets = tables[kStarts];
-  const Csr sparse{tables[kEntries].data, tables[kColumns].data, offsets.data,
-                   offsets.dtype,         offsets.rows - 1,      cols,
-                   tables[kEntries].rows};
-  return {{tables[kDense], offsets ? sparse : Csr{}},
+  const SparseMatrix sparse{tables[kEntries].data, tables[kColumns].data, offsets.data,
+                            offsets.dtype,         offsets.rows - 1,      cols,
+                            tables[kEntries].rows};
+  return {{tables[kDense], offsets ? sparse : SparseMatrix{}},
           {tables[kLabels], tables[kValues], tables[kWeights], tables[kOffsets]},
           rows};
 }

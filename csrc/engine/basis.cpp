@@ -5,14 +5,14 @@
 namespace fastlin {
 namespace {
 
-void multiply(Device& device, const Csr& a, const Matrix& b, const Matrix& product) {
+void multiply(Device& device, const SparseMatrix& a, const Matrix& b, const Matrix& product) {
   device.sparse_forward(
       {.x = a, .rows = Selection::all(a.rows), .parameters = b, .outputs = product});
 }
 
 }  // namespace
 
-Basis::Stored::Stored(Device& device, const Csr& host, DType real)
+Basis::Stored::Stored(Device& device, const SparseMatrix& host, DType real)
     : values(Buffer::copy_of(device, host.values, host.nonzeros, size_of(real))),
       columns(Buffer::copy_of(device, host.columns, host.nonzeros, size_of(host.index_type))),
       offsets(Buffer::copy_of(device, host.offsets, host.rows + 1, size_of(host.index_type))),
@@ -22,7 +22,8 @@ Basis::Stored::Stored(Device& device, const Csr& host, DType real)
   matrix.offsets = offsets.data();
 }
 
-Basis::Basis(Network& network, const Csr& b, const Csr& transposed, const void* coefficients)
+Basis::Basis(Network& network, const SparseMatrix& b, const SparseMatrix& transposed,
+             const void* coefficients)
     : model_(network.model()),
       b_(network.device(), b, model_.real),
       transposed_(network.device(), transposed, model_.real),

@@ -11,7 +11,8 @@ class Basis {
  public:
   // All in host memory. `coefficients` is packed, and its product replaces the network's weights.
   // The network must outlive the basis.
-  Basis(Network& network, const Csr& b, const Csr& transposed, const void* coefficients);
+  Basis(Network& network, const SparseMatrix& b, const SparseMatrix& transposed,
+        const void* coefficients);
 
   // What a rule with that many arrays of state updates in place of W.
   UpdateBlock block(Index state_arrays) const;
@@ -22,10 +23,10 @@ class Basis {
 
  private:
   struct Stored {
-    Stored(Device& device, const Csr& host, DType real);
+    Stored(Device& device, const SparseMatrix& host, DType real);
 
     Buffer values, columns, offsets;
-    Csr matrix;
+    SparseMatrix matrix;
   };
   enum Part { kCoefficients, kGradient, kFirstState, kSecondState, kParts };
 

@@ -30,19 +30,26 @@ I furthest(const I* indices, Index count) {
   return static_cast<I>(std::ranges::max(most));
 }
 
-void check_structure(const Csr& x) {
+template <class I>
+void check_columns(const I* columns, Index count, Index cols) {
+  const I index = furthest(columns, count);
+  if (index >= 0 && index < cols) return;
+  throw std::invalid_argument("sparse X has the column index " + std::to_string(index) +
+                              ", which is out of range for " + std::to_string(cols) + " columns");
+}
+
+void check_structure(const SparseMatrix& x) {
+  if (x.coded) {
+    check_columns(x.coded->places, x.coded->numbers.cols, x.cols);
+    return check_columns(x.coded->codes.at<std::int32_t>(), x.coded->codes.size(), x.cols);
+  }
   with_index(x.index_type, [&]<class I>() {
     const auto* offsets = static_cast<const I*>(x.offsets);
     require(offsets[0] >= 0 && offsets[x.rows] <= x.nonzeros &&
                 std::is_sorted(offsets, offsets + x.rows + 1),
             "sparse X is malformed: indptr must not decrease, or point outside its indices");
-    const auto* columns = static_cast<const I*>(x.columns);
-    const I index = furthest(columns + offsets[0], offsets[x.rows] - offsets[0]);
-    if (index < 0 || index >= x.cols) {
-      throw std::invalid_argument("sparse X has the column index " + std::to_string(index) +
-                                  ", which is out of range for " + std::to_string(x.cols) +
-                                  " columns");
-    }
+    check_columns(static_cast<const I*>(x.columns) + offsets[0], offsets[x.rows] - offsets[0],
+                  x.cols);
   });
 }
 
@@ -57,6 +64,7 @@ Dataset::Dataset(std::shared_ptr<Device> device, DType real, const Features& fea
       rows_(subset.order ? subset : Selection::all(features.rows())),
       engine_(*device_) {
   const Index rows = features.rows();
+  require(!features.sparse.coded || device_->is_host(), "only the CPU reads a table's codes");
   if (features.sparse) check_structure(features.sparse);
   for (const Matrix& target : {targets.labels, targets.values, targets.weights, targets.offsets}) {
     require(!target || target.rows == rows, "X, y and the weights must have as many rows");

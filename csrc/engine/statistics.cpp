@@ -53,8 +53,8 @@ void summarize_columns(Dataset& data, const Matrix& table, Poll poll) {
   if (x.sparse) merge_omitted_zeros(data, table);
 }
 
-bool repeats_entries(const Csr& x) {
-  return x && with_index(x.index_type, [&]<class I>() {
+bool repeats_entries(const SparseMatrix& x) {
+  return x.offsets && with_index(x.index_type, [&]<class I>() {
            const I* offsets = static_cast<const I*>(x.offsets);
            const I* columns = static_cast<const I*>(x.columns);
            std::vector<I> last_entry(x.cols, -1);

@@ -9,6 +9,6 @@ namespace fastlin {
 void summarize_columns(Dataset& data, const Matrix& table, Poll poll);
 
 // Whether any row stores a column twice.
-bool repeats_entries(const Csr& x);
+bool repeats_entries(const SparseMatrix& x);
 
 }  // namespace fastlin

@@ -1,6 +1,7 @@
 #include "solve/column_subset.hpp"
 
 #include "core/dispatch.hpp"
+#include "cpu/sparse_tile.hpp"
 #include "cpu/threads.hpp"
 
 namespace fastlin {
@@ -39,7 +40,7 @@ void ColumnSubset::copy_dense(const Dataset& data, std::span<const Index> column
 }
 
 void ColumnSubset::copy_sparse(const Dataset& data, std::span<const Index> chosen) {
-  const Csr& x = data.features().sparse;
+  const SparseMatrix& x = data.features().sparse;
   const Selection rows = data.rows();
   // Room for all the entries, of which only the pages that are written take memory.
   values_ = {data.real(), x.nonzeros + 1, 1};
@@ -49,18 +50,18 @@ void ColumnSubset::copy_sparse(const Dataset& data, std::span<const Index> chose
     with_index(x.index_type, [&]<class I>() {
       std::vector<I> places(x.cols, -1);
       for (I place = 0; const Index j : chosen) places[j] = place++;
-      const I *offsets = static_cast<const I*>(x.offsets),
-              *columns = static_cast<const I*>(x.columns);
-      const T* values = static_cast<const T*>(x.values);
       T* const new_values = values_.at<T>();
       I *const new_columns = columns_.at<I>(), size = *offsets_.at<I>(0) = 0;
-      for (Index i = 0; i < rows.count; *offsets_.at<I>(++i) = size) {
-        // Which columns are kept follows no pattern, so every entry is written and only some count.
-        for (Index e = offsets[rows[i]], end = offsets[rows[i] + 1]; e < end; ++e) {
-          new_values[size] = values[e];
-          size += (new_columns[size] = places[columns[e]]) >= 0;
+      cpu::with_rows<T>(x, [&](const auto all) {
+        for (Index i = 0; i < rows.count; *offsets_.at<I>(++i) = size) {
+          // Which columns are kept follows no pattern, so every entry is written and only some
+          // count.
+          all.for_each(rows[i], [&](Index column, T value) {
+            new_values[size] = value;
+            size += (new_columns[size] = places[column]) >= 0;
+          });
         }
-      }
+      });
       view_.sparse = {values_.data, columns_.data,      offsets_.data, x.index_type,
                       rows.count,   std::ssize(chosen), size};
     });

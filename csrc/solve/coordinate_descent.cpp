@@ -8,6 +8,7 @@
 
 #include "core/dispatch.hpp"
 #include "core/math.hpp"
+#include "cpu/sparse_tile.hpp"
 #include "engine/randomness.hpp"
 #include "solve/cholesky.hpp"
 #include "solve/quadratic_model.hpp"
@@ -34,15 +35,14 @@ struct Columns {
 
   Columns(const Objective& objective, const Scaling& units)
       : starts(objective.inputs() + 1), offsets(objective.inputs()) {
-    const Csr& x = objective.data.features().sparse;
+    const SparseMatrix& x = objective.data.features().sparse;
     const Selection rows = objective.data.rows();
     const auto for_each_entry = [&](const auto& visit) {
-      with_index(x.index_type, [&]<class I>() {
-        const I *first = static_cast<const I*>(x.offsets),
-                *columns = static_cast<const I*>(x.columns);
+      cpu::with_rows<T>(x, [&](const auto all) {
         for (Index i = 0; i < rows.count; ++i) {
-          for (Index e = first[rows[i]]; e < first[rows[i] + 1]; ++e)
-            visit(i, columns[e], static_cast<const T*>(x.values)[e]);
+          all.for_each(rows[i], [&](Index j, T value) {
+            if (value != 0) visit(i, j, value);
+          });
         }
       });
     };

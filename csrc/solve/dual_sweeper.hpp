@@ -63,7 +63,7 @@ class DualSweeper {
   // Scaled once, rather than at each of a row's visits.
   void copy_sparse_rows(Standardizer standardizer, Poll poll) {
     constexpr Index kTileRows = 128;
-    const Csr& x = data_.features().sparse;
+    const SparseMatrix& x = data_.features().sparse;
     cpu::Scratch scratch;
     const cpu::SparseRows<Real> rows(x, kDType<Real>, standardizer, scratch);
     starts_ = {0}, columns_.reserve(x.nonzeros), values_.reserve(x.nonzeros);

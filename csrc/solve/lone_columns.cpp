@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "core/dispatch.hpp"
+#include "cpu/sparse_tile.hpp"
 #include "solve/subproblem.hpp"
 
 namespace fastlin {
@@ -17,7 +18,7 @@ namespace {
 using Uses = std::vector<std::uint8_t>;
 constexpr std::uint8_t kShared = 2;
 
-template <class T, class I>
+template <class T>
 class LoneColumns final : public ChangeOfBasis {
  public:
   LoneColumns(const Objective& whole, const Uses& uses, Index entries, const Search& search)
@@ -37,40 +38,41 @@ class LoneColumns final : public ChangeOfBasis {
       places_[j] = std::ssize(scaling.shift), factors_[j] = 1;
       scaling.shift.push_back(units_.shift[j]), scaling.scale.push_back(units_.scale[j]);
     }
-    const Index cols = merge(uses, std::ssize(scaling.shift));
+    const Index cols = cpu::with_rows<T>(whole.data.features().sparse, [&](const auto all) {
+      return merge(all, uses, std::ssize(scaling.shift));
+    });
     scaling.shift.resize(cols, 0), scaling.scale.resize(cols, 1);
-    const Csr x{values_.data(), columns_.data(),          offsets_.data(),
-                DType::int32,   std::ssize(offsets_) - 1, cols,
-                offsets_.back()};
+    const SparseMatrix x{values_.data(), columns_.data(),          offsets_.data(),
+                         DType::int32,   std::ssize(offsets_) - 1, cols,
+                         offsets_.back()};
     pose({.sparse = x}, std::move(scaling), search);
   }
 
  private:
   // Writes the new rows, and returns their width.
-  Index merge(const Uses& uses, Index cols) {
-    const Csr& x = whole_.data.features().sparse;
-    const I *offsets = static_cast<const I*>(x.offsets),
-            *columns = static_cast<const I*>(x.columns);
-    const T* values = static_cast<const T*>(x.values);
+  Index merge(const auto& all, const Uses& uses, Index cols) {
     const Selection rows = whole_.data.rows();
-    std::vector<Index> lone;  // the entries of one row that no other row shares
+    struct Entry {
+      Index column;
+      T value;
+    };
+    std::vector<Entry> lone;  // the entries of one row that no other row shares
     for (Index i = 0, size = 0; i < rows.count; offsets_[++i] = size) {
-      const Range row{offsets[rows[i]], offsets[rows[i] + 1]};
-      lone.resize(max(std::ssize(lone), row.size()));
+      lone.resize(max(std::ssize(lone), all.size(rows[i])));
       // Which kind a column is follows no pattern, so every entry is written and only some count.
       Index count = 0;
-      for (Index e = row.begin; e < row.end; ++e) {
-        const bool shared = uses[columns[e]] == kShared;
-        values_[size] = values[e], columns_[size] = places_[columns[e]], lone[count] = e;
+      all.for_each(rows[i], [&](Index column, T value) {
+        const bool shared = uses[column] == kShared;
+        values_[size] = value, columns_[size] = places_[column], lone[count] = {column, value};
         size += shared, count += !shared;
-      }
-      const auto scaled = [&](Index k) { return values[lone[k]] * units_.scale[columns[lone[k]]]; };
+      });
+      const auto scaled = [&](Index k) { return lone[k].value * units_.scale[lone[k].column]; };
       double squares = 0;
       for (Index k = 0; k < count; ++k) squares += scaled(k) * scaled(k);
       if (squares == 0) continue;
       const double norm = std::sqrt(squares);
       for (Index k = 0; k < count; ++k)
-        places_[columns[lone[k]]] = cols, factors_[columns[lone[k]]] = scaled(k) / norm;
+        places_[lone[k].column] = cols, factors_[lone[k].column] = scaled(k) / norm;
       values_[size] = T(norm), columns_[size++] = cols++;
     }
     return cols;
@@ -100,7 +102,7 @@ class LoneColumns final : public ChangeOfBasis {
 }  // namespace
 
 std::unique_ptr<Minimizer> lone_columns(const Objective& objective, const Search& search) {
-  const Csr& x = objective.data.features().sparse;
+  const SparseMatrix& x = objective.data.features().sparse;
   const bool shifts_freely = objective.settings.bias ||
                              std::ranges::count(objective.scaling.shift, 0) == objective.features();
   // Beside many more entries than weights, the weights cost little and a copy would cost much.
@@ -108,20 +110,16 @@ std::unique_ptr<Minimizer> lone_columns(const Objective& objective, const Search
   if (!x || !shifts_freely || weights < 2048 || x.nonzeros > min<Index>(16 * weights, INT32_MAX))
     return nullptr;
 
-  return with_index(x.index_type, [&]<class I>() -> std::unique_ptr<Minimizer> {
-    const I *offsets = static_cast<const I*>(x.offsets),
-            *columns = static_cast<const I*>(x.columns);
+  return with_float(objective.settings.real, [&]<class T>() -> std::unique_ptr<Minimizer> {
     const Selection rows = objective.data.rows();
     Uses uses(x.cols);
-    for (Index i = 0; i < rows.count; ++i) {
-      for (Index e = offsets[rows[i]], end = offsets[rows[i] + 1]; e < end; ++e)
-        uses[columns[e]] += uses[columns[e]] < kShared;
-    }
+    cpu::with_rows<T>(x, [&](const auto all) {
+      for (Index i = 0; i < rows.count; ++i)
+        all.for_each(rows[i], [&](Index column, T) { uses[column] += uses[column] < kShared; });
+    });
     const Index shared = std::ranges::count(uses, kShared), lone = std::ranges::count(uses, 1);
     if (shared == 0 || 3 * (shared + min(lone, rows.count)) > 2 * x.cols) return nullptr;
-    return with_float(objective.settings.real, [&]<class T>() -> std::unique_ptr<Minimizer> {
-      return std::make_unique<LoneColumns<T, I>>(objective, uses, x.nonzeros, search);
-    });
+    return std::make_unique<LoneColumns<T>>(objective, uses, x.nonzeros, search);
   });
 }
 

@@ -38,8 +38,11 @@ double thin_out(std::vector<Index>& rows, std::vector<T>& weights, double count)
   if (double(rows.size()) <= count || !(total > 0)) return 0;
   double quantum = total / count;
   for (int round = 0; round < 4; ++round) {  // heavy rows leave picks over for the light ones
-    double heavy = 0, light = 0;
-    for (const T weight : weights) heavy += weight >= quantum, light += weight * (weight < quantum);
+    const double heavy =
+        std::ranges::count_if(weights, [=](T weight) { return weight >= quantum; });
+    const double light =
+        std::transform_reduce(weights.begin(), weights.end(), 0.0, std::plus{},
+                              [=](T weight) { return weight * (weight < quantum); });
     const double previous = quantum;
     quantum = max(light / max(count - heavy, 1.0), 1e-3 * quantum);
     if (quantum > 0.8 * previous) break;

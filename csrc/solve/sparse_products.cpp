@@ -16,7 +16,7 @@ constexpr Index kTileRows = 128;
 }  // namespace
 
 struct SparseProducts::Tile {
-  Csr sparse;
+  SparseMatrix sparse;
   Matrix dense;
   const double* weights;
 };
@@ -60,39 +60,78 @@ SparseProducts::SparseProducts(const Rows& rows, const Sample& sample, Poll poll
   }
 }
 
-// It looks only at the first rows, since the choice affects only the speed.
+// A table's numbers. Of other rows it looks only at the first, since the choice affects only speed.
 void SparseProducts::choose_dense_columns(Selection rows) {
-  cpu::Scratch scratch;
-  const auto tile = rows_.x.stage(rows.window(0, kTileRows), scratch);
   slots_.resize(rows_.features);
-  for (Index e = 0; e < tile.starts[tile.rows]; ++e) ++slots_[tile.columns[e]];
-  for (Index& slot : slots_) slot = 4 * slot > 3 * tile.rows ? inputs_++ : -1;
+  if (reads_codes()) {
+    const CodedRows& table = *rows_.x.table();
+    std::ranges::fill(slots_, -1);
+    for (; inputs_ < table.numbers.cols; ++inputs_) slots_[table.places[inputs_]] = inputs_;
+  } else {
+    cpu::Scratch scratch;
+    const auto tile = rows_.x.stage(rows.window(0, kTileRows), scratch);
+    for (Index e = 0; e < tile.starts[tile.rows]; ++e) ++slots_[tile.columns[e]];
+    for (Index& slot : slots_) slot = 4 * slot > 3 * tile.rows ? inputs_++ : -1;
+  }
   for (Index k = 0; k <= rows_.targets.cols; ++k) slots_.push_back(inputs_ + k);
   width_ = round_up(++inputs_ + rows_.targets.cols, 4);
 }
 
-auto SparseProducts::split(const Sample& sample, Range part, cpu::Scratch& scratch) const -> Tile {
-  const Selection rows = sample.rows.part(part);
+SparseMatrix SparseProducts::split_entries(Selection rows, const Matrix& dense,
+                                           cpu::Scratch& scratch) const {
   const auto whole = rows_.x.stage(rows, scratch);
-  const Matrix dense = Matrix::packed(scratch.zeros<double>(rows.count * width_), DType::float64,
-                                      rows.count, width_);
   Index* const starts = scratch.take<Index>(rows.count + 1);
   Index* const columns = scratch.take<Index>(whole.starts[rows.count]);
   double* const values = scratch.take<double>(whole.starts[rows.count]);
-  const Index *const slots = slots_.data(), one = inputs_ - 1;
+  const Index* const slots = slots_.data();
   Index kept = starts[0] = 0;
   for (Index i = 0; i < rows.count; starts[++i] = kept) {
-    double* const row = dense.at<double>(i);
-    row[one] = 1;
-    for (Index e = whole.starts[i], end = whole.starts[i + 1]; e < end; ++e) {
-      if (const Index slot = slots[whole.columns[e]]; slot >= 0) {
-        row[slot] = whole.values[e];
+    whole.for_each(i, [&, row = dense.at<double>(i)](Index column, double value) {
+      if (const Index slot = slots[column]; slot >= 0) {
+        row[slot] = value;
       } else {
-        columns[kept] = whole.columns[e];
-        values[kept++] = whole.values[e];
+        columns[kept] = column;
+        values[kept++] = value;
       }
-    }
+    });
   }
+  return {values, columns, starts, DType::int64, rows.count, rows_.features, kept};
+}
+
+SparseMatrix SparseProducts::split_table(Selection rows, const Matrix& dense,
+                                         cpu::Scratch& scratch) const {
+  return with_float(rows_.x.table()->numbers.dtype, [&]<class S>() -> SparseMatrix {
+    const auto tile = rows_.x.coded<S>(rows);
+    const Index count = tile.code_count;
+    Index* const starts = scratch.take<Index>(rows.count + 1);
+    Index* const columns = scratch.take<Index>(rows.count * count);
+    double *const values = scratch.take<double>(rows.count * count), *const scales =
+                                                                         scratch.take<double>(
+                                                                             tile.number_count);
+    const double* const scale = rows_.x.scale();
+    for (Index j = 0; j < tile.number_count; ++j) scales[j] = scale[tile.places[j]];
+    tile.prefetch();
+    for (Index i = 0; i < rows.count; ++i) {
+      const S* numbers = tile.numbers(i);
+      const std::int32_t* codes = tile.codes(i);
+      double* __restrict row = dense.at<double>(i);
+      for (Index j = 0; j < tile.number_count; ++j)
+        row[j] = (numbers[j] - tile.centres[j]) * scales[j];
+      for (Index j = 0; j < count; ++j)
+        columns[i * count + j] = codes[j], values[i * count + j] = scale[codes[j]];
+    }
+    for (Index i = 0; i <= rows.count; ++i) starts[i] = i * count;
+    return {values, columns, starts, DType::int64, rows.count, rows_.features, rows.count * count};
+  });
+}
+
+auto SparseProducts::split(const Sample& sample, Range part, cpu::Scratch& scratch) const -> Tile {
+  const Selection rows = sample.rows.part(part);
+  const Matrix dense = Matrix::packed(scratch.zeros<double>(rows.count * width_), DType::float64,
+                                      rows.count, width_);
+  const SparseMatrix sparse =
+      reads_codes() ? split_table(rows, dense, scratch) : split_entries(rows, dense, scratch);
+  for (Index i = 0; i < rows.count; ++i) *dense.at<double>(i, inputs_ - 1) = 1;
   if (const Index targets = rows_.targets.cols) {
     cpu::device().gather(
         {rows_.targets, rows, rows_.target_units, dense.col_range({inputs_, inputs_ + targets})});
@@ -105,8 +144,7 @@ auto SparseProducts::split(const Sample& sample, Range part, cpu::Scratch& scrat
       std::copy_n(sample.weights.at<T>(part.begin), rows.count, weights);
     });
   }
-  return {
-      {values, columns, starts, DType::int64, rows.count, rows_.features, kept}, dense, weights};
+  return {sparse, dense, weights};
 }
 
 void SparseProducts::add_dense(const Tile& tile, Sums& sums, cpu::Scratch& scratch) const {

@@ -9,8 +9,8 @@ namespace fastlin {
 
 // Σ weight × eeᵀ over a sample of sparse rows, where e is a row's entries, a 1 and any targets.
 //
-// Each pair of entries would be a scattered addition. But a table's numbers are in nearly every
-// row, so such columns join the 1 and the targets in a dense block, which vectors can multiply.
+// Each pair of entries would be a scattered addition. But columns that are in nearly every row,
+// such as a table's numbers, join the 1 and the targets in a dense block, which vectors multiply.
 class SparseProducts {
  public:
   struct Rows {
@@ -42,7 +42,11 @@ class SparseProducts {
   };
   struct Tile;
 
+  bool reads_codes() const { return rows_.x.table() && rows_.x.scale() && rows_.x.only_scales(); }
   void choose_dense_columns(Selection);
+  // Both write the rows' part of the dense block, and return the rest of their entries.
+  SparseMatrix split_entries(Selection, const Matrix& dense, cpu::Scratch&) const;
+  SparseMatrix split_table(Selection, const Matrix& dense, cpu::Scratch&) const;
   Tile split(const Sample&, Range, cpu::Scratch&) const;
   void add_dense(const Tile&, Sums&, cpu::Scratch&) const;
   void add_pairs(const Tile&, double* pairs, const Worker& owner) const;

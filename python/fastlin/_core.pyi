@@ -95,7 +95,8 @@ def adam_update(
 # calls release the GIL and answer Ctrl-C.
 
 # A 2-D array or DLPack tensor of uint8, int32, int64 or any float type, with any strides; or CSR as
-# (values, indices, indptr, columns), whose indices are checked and whose values are cast to real.
+# (values, indices, indptr, columns), whose indices are checked and whose values are cast to real;
+# or for the CPU, a table as (numbers, codes, places, columns): `CodedRows` in csrc/core/matrix.hpp.
 _Features: TypeAlias = Any
 _Float64: TypeAlias = NDArray[np.float64]
 

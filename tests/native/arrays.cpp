@@ -135,6 +135,10 @@ Inputs::Inputs(DType real, Index rows, Index cols, bool sparse) {
   }
 
   dense = Array(real, rows, cols).fill([](Index, Index) { return 0.0; });
+  if (may_be_coded && below(3) == 0) {
+    code_a_table(real);
+    return;
+  }
   const DType index_type = pick({DType::int32, DType::int64});
   offsets = Array(index_type, 1, rows + 1);
   offsets.set(0, 0, 0);
@@ -152,6 +156,28 @@ Inputs::Inputs(DType real, Index rows, Index cols, bool sparse) {
   columns = Array(index_type, count, 1).fill([&](Index i, Index) { return stored[i] % cols; });
   values = Array(real, count, 1).fill([&](Index i, Index) { return dense(0, stored[i]); });
   features.sparse = {values.data, columns.data, offsets.data, index_type, rows, cols, count};
+}
+
+// Category c has the shuffled columns c, c + categories and so on, up to the numbers.
+void Inputs::code_a_table(DType real) {
+  const Index rows = dense.rows, cols = dense.cols, numbers = below(min<Index>(cols, 40));
+  const Index levels = cols - numbers, categories = 1 + below(min<Index>(levels, 20));
+  std::vector<Index> shuffled(cols);
+  std::iota(shuffled.begin(), shuffled.end(), 0);
+  std::ranges::shuffle(shuffled, engine);
+  values = Array(real, rows, numbers).randomize(-2, 2);
+  offsets =
+      Array(DType::int32, numbers, 1).fill([&](Index j, Index) { return shuffled[levels + j]; });
+  columns = Array(DType::int32, rows, categories).fill([&](Index, Index c) {
+    return shuffled[c + categories * below(ceil_div(levels - c, categories))];
+  });
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < numbers; ++j) dense.set(i, offsets(j), values(i, j));
+    for (Index c = 0; c < categories; ++c) dense.set(i, columns(i, c), 1);
+  }
+  coded_ = {values, offsets.at<std::int32_t>(), columns};
+  features.sparse = {
+      .rows = rows, .cols = cols, .nonzeros = rows * (numbers + categories), .coded = &coded_};
 }
 
 Array Inputs::standardized(const Rows& rows) const {

@@ -74,15 +74,22 @@ struct Rows {
   Index first, count;
 };
 
-// Features of any type and layout, or sparse ones with unsorted columns and empty rows; and perhaps
-// a standardizer.
+// Features of any type and layout, or sparse ones with unsorted columns and empty rows, or a
+// table's; and perhaps a standardizer.
 struct Inputs {
+  static inline bool may_be_coded = false;  // only the host takes a table
+
   Inputs(DType real, Index rows, Index cols, bool sparse);
   Array standardized(const Rows& rows) const;
 
   Features features;
   Standardizer standardizer;
   Array dense, shift, scale, values, columns, offsets;
+
+ private:
+  void code_a_table(DType real);
+
+  CodedRows coded_;
 };
 
 // Throws unless all cells agree, to the rounding of `actual`'s type at the scale of the largest

@@ -10,6 +10,7 @@ namespace fastlin::test {
 
 bool run_tests(std::span<const NamedTest> tests, Device& device, const char* title, int cases) {
   int failures = 0;
+  Inputs::may_be_coded = device.is_host();
   for (const auto& [name, test] : tests) {
     for (int seed = 0; seed < cases; ++seed) {
       reseed(seed);

@@ -173,7 +173,7 @@ class SparseSummaries {
   SparseSummaries(Index cols, Scratch& scratch) : sums_(scratch.zeros<Sums>(cols)) {}
 
   template <class T, class I>
-  void add(const Csr& x, const Matrix& weights, Selection rows) {
+  void add(const SparseMatrix& x, const Matrix& weights, Selection rows) {
     const I *offsets = static_cast<const I*>(x.offsets),
             *columns = static_cast<const I*>(x.columns);
     const T* values = static_cast<const T*>(x.values);
@@ -283,7 +283,7 @@ void dense_statistics(const ColumnStatistics& op) {
 }
 
 void sparse_statistics(const ColumnStatistics& op) {
-  const Csr& x = op.x.sparse;
+  const SparseMatrix& x = op.x.sparse;
   const double entries = static_cast<double>(x.nonzeros) * op.rows.count / x.rows;
   // A worker pays for a summary of every column.
   const int threads =
@@ -300,11 +300,46 @@ void sparse_statistics(const ColumnStatistics& op) {
   });
 }
 
+// A level is a 1 in each of its rows, so all that it needs is their weight.
+struct LevelSummaries {
+  double* weights;
+
+  Summary<double> operator[](Index column) const {
+    const double weight = weights[column], one = weight > 0;
+    return {weight, one, 0, one, one, weight, weight};
+  }
+};
+
+void coded_statistics(const ColumnStatistics& op) {
+  const CodedRows& x = *op.x.sparse.coded;
+  Scratch scratch;
+  const Index count = x.numbers.cols, height = ColumnStatistics::kRows;
+  const Matrix table =
+      Matrix::packed(scratch.zeros<double>(height * count), DType::float64, height, count);
+  if (count > 0) dense_statistics<double>({{x.numbers}, op.rows, op.weights, op.real, table});
+  for (Index j = 0; j < count; ++j) merge_into(op.statistics, x.places[j], summary_of(table, j));
+
+  const Index cols = op.x.cols(), codes = x.codes.cols;
+  const double cycles = 3.0 * op.rows.count * codes;
+  run_team(min(threads_for(cycles), int(min(1 + cycles / (32 * cols), 1e3))),
+           [&](const Worker& worker) {
+             Scratch own;
+             const LevelSummaries levels{own.zeros<double>(cols)};
+             const Selection rows = op.rows.part(worker.share(op.rows.count));
+             for (Index i = 0; i < rows.count; ++i) {
+               const double weight = weight_of(op.weights, rows[i]);
+               const std::int32_t* row = x.codes.at<std::int32_t>(rows[i]);
+               for (Index j = 0; j < codes; ++j) levels.weights[row[j]] += weight;
+             }
+             merge_in_turn(worker, levels, cols, op.statistics);
+           });
+}
+
 }  // namespace
 
 void column_statistics(const ColumnStatistics& op) {
   if (op.rows.count == 0 || op.x.cols() == 0) return;
-  if (op.x.sparse) return sparse_statistics(op);
+  if (op.x.sparse) return op.x.sparse.coded ? coded_statistics(op) : sparse_statistics(op);
   const DType stored = op.x.dense.dtype;
   const bool fits_float32 = size_of(stored) < 4 || stored == DType::float32;
   if (fits_float32 && op.real == DType::float32) return dense_statistics<float>(op);

@@ -138,7 +138,8 @@ void add_offsets(const Loss& op, const Matrix& outputs) {
   with_float(outputs.dtype, [&]<class T>() {
     for (Index col = 0; col < outputs.cols; ++col) {
       const Matrix own = offsets.col_range({col % offsets.cols, offsets.cols});
-      for (Index i = 0; i < rows.count; ++i) *outputs.at<T>(i, col) += *own.at<T>(rows[i]);
+      for_rows(rows, [=](Index i, Index row)
+                         FASTLIN_LAMBDA { *outputs.at<T>(i, col) += *own.at<T>(row); });
     }
   });
 }

@@ -69,11 +69,11 @@ class TileLoss {
     Code* const codes = labels_;
     store(codes + (rows.count - 1) / kWidth<T> * kWidth<T>, Vec<Code>{});
     with_index(labels.dtype, [&]<class I>() FASTLIN_LAMBDA {
-      for (Index i = 0; i < rows.count; ++i) {
-        const Index label = *labels.at<I>(rows[i]);
+      for_rows(rows, [=](Index i, Index row) FASTLIN_LAMBDA {
+        const Index label = *labels.at<I>(row);
         const Code code = is_class(label, classes) ? Code(label) : kStray;
         codes[i] = label == ignored ? kIgnored : code;
-      }
+      });
     });
     const Columns<T> targets = targets_;
     const Index width = width_;

@@ -42,6 +42,16 @@ FASTLIN_INLINE void for_chunks(Range range, Index size, const Body& body) {
   }
 }
 
+// Calls body(position, row) on each of `rows`. Consecutive rows get a loop that can be vectorised.
+template <class Body>
+FASTLIN_INLINE void for_rows(const Selection rows, const Body& body) {
+  if (rows.order) {
+    for (Index i = 0; i < rows.count; ++i) body(i, rows.order[rows.first + i]);
+  } else {
+    for (Index i = 0; i < rows.count; ++i) body(i, rows.first + i);
+  }
+}
+
 void widen_span(const std::uint16_t* from, DType dtype, Index count, float* to);
 void round_span(const float* from, Index count, std::uint16_t* to, DType dtype);
 

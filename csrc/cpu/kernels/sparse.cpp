@@ -1,6 +1,7 @@
 #include "cpu/kernels/sparse.hpp"
 
 #include "core/dispatch.hpp"
+#include "cpu/kernels/coded.hpp"
 #include "cpu/kernels/kernels.hpp"
 #include "cpu/kernels/row_factors.hpp"
 #include "cpu/kernels/spans.hpp"
@@ -70,25 +71,22 @@ void scatter_vector(const SparseTile<T, I> tile, const Matrix deltas, T* sums) {
   }
 }
 
-template <class T, bool Padded, class I>
-void scatter_strips(const SparseTile<T, I> tile, const Matrix deltas, const Matrix sums,
-                    Range owned) {
+template <class T, bool Padded, class Tile>
+void scatter_strips(const Tile tile, const Matrix deltas, const Matrix sums, Range owned) {
   for_each_strip<T>(deltas.cols, [&]<int N>(Index k, Index last) FASTLIN_LAMBDA {
     for (Index i = 0; i < tile.rows; ++i) {
       Vec<T> delta[N];
       FASTLIN_UNROLL
       for (int v = 0; v < N; ++v) delta[v] = load_strip<N>(deltas.at<T>(i) + k, v, last);
-      for (Index e = tile.starts[i], end = tile.ends[i]; e < end; ++e) {
-        const Index column = tile.columns[e];
-        if (column < owned.begin || column >= owned.end) continue;
+      tile.for_each(i, [&](Index column, T value) FASTLIN_LAMBDA {
+        if (column < owned.begin || column >= owned.end) return;
         T* row = sums.at<T>(column) + k;
-        const T value = tile.values[e];
         FASTLIN_UNROLL
         for (int v = 0; v < N; ++v) {
           constexpr int kWhole = N + Padded;
           store_strip<kWhole>(row, v, last, load_strip<kWhole>(row, v, last) + value * delta[v]);
         }
-      }
+      });
     }
   });
 }
@@ -96,7 +94,7 @@ void scatter_strips(const SparseTile<T, I> tile, const Matrix deltas, const Matr
 }  // namespace
 
 template <class T>
-double Sparse<T>::cycles(const Csr& x, Index rows, Index width) {
+double Sparse<T>::cycles(const SparseMatrix& x, Index rows, Index width) {
   const double entries = static_cast<double>(x.nonzeros) / max<Index>(x.rows, 1);
   return rows * ((entries + 2) * (2 + ceil_div(width, kWidth<T>)) + 10);
 }
@@ -129,8 +127,8 @@ const T* Sparse<T>::common_outputs(const T* offset, Index inputs, const Matrix& 
 }
 
 template <class T>
-template <class I>
-void Sparse<T>::multiply(const SparseTile<T, I>& tile, const Matrix& weights, const T* common,
+template <class Tile>
+void Sparse<T>::multiply(const Tile& tile, const Matrix& weights, const T* common,
                          const Matrix& outputs) {
   if (outputs.cols == 1)
     return multiply_vector(tile, weights.at<T>(), common ? *common : 0, outputs);
@@ -139,11 +137,11 @@ void Sparse<T>::multiply(const SparseTile<T, I>& tile, const Matrix& weights, co
       Vec<T> sum[N];
       FASTLIN_UNROLL
       for (int v = 0; v < N; ++v) sum[v] = common ? load_strip<N>(common + k, v, last) : Vec<T>{};
-      for (Index e = tile.starts[i], end = tile.ends[i]; e < end; ++e) {
-        const T* row = weights.at<T>(tile.columns[e]) + k;
+      tile.for_each(i, [&](Index column, T value) FASTLIN_LAMBDA {
+        const T* row = weights.at<T>(column) + k;
         FASTLIN_UNROLL
-        for (int v = 0; v < N; ++v) sum[v] += tile.values[e] * load_strip<N>(row, v, last);
-      }
+        for (int v = 0; v < N; ++v) sum[v] += value * load_strip<N>(row, v, last);
+      });
       FASTLIN_UNROLL
       for (int v = 0; v < N; ++v) store_strip<N>(outputs.at<T>(i) + k, v, last, sum[v]);
     }
@@ -151,9 +149,8 @@ void Sparse<T>::multiply(const SparseTile<T, I>& tile, const Matrix& weights, co
 }
 
 template <class T>
-template <class I>
-void Sparse<T>::scatter(const SparseTile<T, I>& tile, const Matrix& deltas, const Matrix& sums,
-                        Range owned) {
+template <class Tile>
+void Sparse<T>::scatter(const Tile& tile, const Matrix& deltas, const Matrix& sums, Range owned) {
   if (sums.row_stride == 1 && owned.size() == sums.rows)
     return scatter_vector(tile, deltas, sums.at<T>());
   sums.row_stride % kWidth<T> == 0 ? scatter_strips<T, true>(tile, deltas, sums, owned)
@@ -195,14 +192,15 @@ void Sparse<T>::complete(const T* offset, Index inputs, const T* totals, const M
 template struct Sparse<float>;
 template struct Sparse<double>;
 
-#define FASTLIN_INSTANTIATE(T, I)                                                     \
-  template void Sparse<T>::multiply(const SparseTile<T, I>&, const Matrix&, const T*, \
-                                    const Matrix&);                                   \
-  template void Sparse<T>::scatter(const SparseTile<T, I>&, const Matrix&, const Matrix&, Range);
-FASTLIN_INSTANTIATE(float, std::int32_t)
-FASTLIN_INSTANTIATE(float, std::int64_t)
-FASTLIN_INSTANTIATE(double, std::int32_t)
-FASTLIN_INSTANTIATE(double, std::int64_t)
+#define FASTLIN_INSTANTIATE(T, ...)                                                              \
+  template void Sparse<T>::multiply(const __VA_ARGS__&, const Matrix&, const T*, const Matrix&); \
+  template void Sparse<T>::scatter(const __VA_ARGS__&, const Matrix&, const Matrix&, Range);
+FASTLIN_INSTANTIATE(float, SparseTile<float, std::int32_t>)
+FASTLIN_INSTANTIATE(float, SparseTile<float, std::int64_t>)
+FASTLIN_INSTANTIATE(float, CodedTile<float>)
+FASTLIN_INSTANTIATE(double, SparseTile<double, std::int32_t>)
+FASTLIN_INSTANTIATE(double, SparseTile<double, std::int64_t>)
+FASTLIN_INSTANTIATE(double, CodedTile<double>)
 
 void sparse_forward(const SparseLayer& op) {
   with_float(op.outputs.dtype, [&]<class T>() {

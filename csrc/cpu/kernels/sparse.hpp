@@ -13,7 +13,7 @@ inline constexpr Index kSparseTileRows = 128;
 template <class T>
 struct Sparse {
   // Roughly what staging `rows` rows and one product with `width` outputs cost.
-  static double cycles(const Csr& x, Index rows, Index width);
+  static double cycles(const SparseMatrix& x, Index rows, Index width);
 
   static SparseTile<T> stage(const SparseRows<T>&, Selection rows, Scratch&);
 
@@ -21,15 +21,13 @@ struct Sparse {
   static const T* common_outputs(const T* offset, Index inputs, const Matrix& parameters, Scratch&);
 
   // outputs = tile · weights + common. `common` may be null.
-  template <class I>
-  static void multiply(const SparseTile<T, I>&, const Matrix& weights, const T* common,
-                       const Matrix& outputs);
+  template <class Tile>
+  static void multiply(const Tile&, const Matrix& weights, const T* common, const Matrix& outputs);
 
   // sums += tileᵀ · deltas, within the `owned` rows of `sums`. Padding those rows to whole vectors
   // makes it faster.
-  template <class I>
-  static void scatter(const SparseTile<T, I>&, const Matrix& deltas, const Matrix& sums,
-                      Range owned);
+  template <class Tile>
+  static void scatter(const Tile&, const Matrix& deltas, const Matrix& sums, Range owned);
 
   // totals += the rows of `deltas`.
   static void add_rows(const Matrix& deltas, T* totals);

@@ -164,7 +164,7 @@ bool sparse_descent(const Pass& pass) {
   }
   // A large batch with more entries than there are columns loses little to a dense update, and the
   // general path shares it among threads.
-  const Csr& x = pass.examples.features.sparse;
+  const SparseMatrix& x = pass.examples.features.sparse;
   const Index batch = min(pass.batch_size, pass.examples.rows.count);
   if (batch > 2048 && static_cast<double>(x.nonzeros) / x.rows * batch > x.cols) return false;
 

@@ -30,7 +30,7 @@ class Evaluation {
         common_(Sparse<T>::common_outputs(x_.offset(), inputs_, parameters_, scratch_)) {
     // With many more entries than weights, it is cheaper to scale the weights and their gradient
     // than the entries, which can then be read where they are.
-    const Csr& x = pass.examples.features.sparse;
+    const SparseMatrix& x = pass.examples.features.sparse;
     const double entries = static_cast<double>(x.nonzeros) / x.rows * pass.examples.rows.count;
     const double weights = !pass.model.standardizer ? 0
                            : width_ == 1            ? inputs_ / 4
@@ -102,7 +102,7 @@ class Evaluation {
 
     // Rounding builds up in a long sum, the more so if the rows are sorted by label. So the tiles
     // are added up in runs, each long enough to pay for a trip through the gradient.
-    const Csr& x = pass_.examples.features.sparse;
+    const SparseMatrix& x = pass_.examples.features.sparse;
     const double paying = 8.0 * inputs_ * x.rows / max<Index>(x.nonzeros, 1);
     const Index run = round_up(static_cast<Index>(min(max(paying, 512.0), 1e15)), kSparseTileRows);
     const Matrix recent = rows.count > run ? zeros(height, scratch) : part.scattered;
@@ -150,7 +150,8 @@ class Evaluation {
   void with_tile(Selection rows, const Body& body) const {
     Scratch staged;
     if (!in_place_) return body(Sparse<T>::stage(x_, rows, staged));
-    const Csr& x = pass_.examples.features.sparse;
+    const SparseMatrix& x = pass_.examples.features.sparse;
+    if (x.coded) return body(x_.coded(rows));
     with_index(x.index_type, [&]<class I>() {
       const I* const offsets = static_cast<const I*>(x.offsets);
       SparseTile<T, I> tile{rows.count, offsets + rows[0], static_cast<const I*>(x.columns),
@@ -202,7 +203,7 @@ class Evaluation {
 
 bool sparse_pass(const Pass& pass) {
   const Model& model = pass.model;
-  const Csr& x = pass.examples.features.sparse;
+  const SparseMatrix& x = pass.examples.features.sparse;
   if (!x || model.layers != 1) return false;
   return with_float(model.real, [&]<class T>() {
     if (pass.goal == Pass::Goal::descend) return sparse_descent<T>(pass);

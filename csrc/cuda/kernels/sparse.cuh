@@ -8,8 +8,8 @@ namespace fastlin::cuda {
 
 // Calls body(position in the row, column, value) for every `stride`th entry from the `first`.
 template <class T, class Body>
-__device__ __forceinline__ void for_each_entry(const Csr& x, Index row, int first, int stride,
-                                               Body body) {
+__device__ __forceinline__ void for_each_entry(const SparseMatrix& x, Index row, int first,
+                                               int stride, Body body) {
   const Index begin = index_at(x.offsets, x.index_type, row);
   const Index end = index_at(x.offsets, x.index_type, row + 1);
   for (Index at = begin + first; at < end; at += stride) {

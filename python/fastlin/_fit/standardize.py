@@ -76,8 +76,7 @@ def has_unit_rows(features: Features, statistics: ColumnStatistics, ranks: Ranks
     if (statistics.variance + statistics.mean**2).sum() > 1 + _LENGTH_SLACK:
         return False
     if features.sparse:
-        values, _, starts, _ = features.matrix
-        starts = starts[: _MEASURED_ROWS + 1]
+        values, _, starts, _ = features.compressed(_MEASURED_ROWS)
         running = np.append(0, np.square(values[: starts[-1]], dtype=np.float64).cumsum())
         squares = np.diff(running[starts])
     else:

@@ -84,7 +84,7 @@ def without_blends(features: Features) -> Features:
     if not features.blends:
         return features
     rows, terms = features.shape
-    matrix = features.matrix
+    matrix = features.compressed() if features.sparse else features.matrix
     given = (
         sparse.csr_array(matrix[:3], (rows, matrix[3]))
         if features.sparse

@@ -11,6 +11,7 @@ from .. import _core
 from .._interop import DLPACK_CUDA
 from .arrays import (
     MEMORY,
+    Array,
     Floats,
     check_finite,
     is_sparse,
@@ -46,7 +47,7 @@ class Blend(NamedTuple):
 class Features(NamedTuple):
     """A checked X. Its values are not looked at: a pass for that costs as much as an epoch."""
 
-    matrix: Any  # 2-D, or CSR as (values, indices, indptr, columns)
+    matrix: Any  # 2-D, or a tuple of sparse rows: see `_core.Dataset`
     shape: tuple[int, ...]  # before the rows were flattened
     float64: bool
     device: int = CPU
@@ -55,6 +56,19 @@ class Features(NamedTuple):
     @property
     def sparse(self) -> bool:
         return isinstance(self.matrix, tuple)
+
+    def compressed(self, rows: int | None = None) -> tuple[Array, Array, Array, int]:
+        """The sparse rows, or the first of them, as CSR: values, indices, indptr and columns."""
+        if self.matrix[1].ndim == 1:
+            values, indices, indptr, columns = self.matrix
+            return values, indices, indptr if rows is None else indptr[: rows + 1], columns
+        numbers, codes, places, columns = self.matrix
+        numbers, codes = numbers[:rows], codes[:rows]
+        values = np.hstack([numbers, np.ones(codes.shape, numbers.dtype)])
+        indices = np.hstack([np.broadcast_to(places, numbers.shape), codes])
+        index = np.int32 if values.size < 2**31 else np.int64
+        indptr = np.arange(len(values) + 1, dtype=index) * values.shape[1]
+        return values.ravel(), indices.ravel().astype(index, copy=False), indptr, columns
 
     @property
     def on_disk(self) -> bool:
@@ -76,12 +90,14 @@ class Features(NamedTuple):
 
     def readable_from(self, device: int) -> Any:
         """The matrix, by way of the host if it lies on a GPU other than `device`."""
+        if self.sparse and device != CPU:
+            return self.compressed()
         return self.matrix if self.device in (CPU, device) else to_numpy(self.matrix)
 
     def check_finite(self, name: str = "X") -> None:
         """Search for a NaN or an infinity, once some result has hinted at one."""
         if self.sparse:
-            values, indices, indptr, _ = self.matrix
+            values, indices, indptr, _ = self.compressed()
             for at in np.flatnonzero(~np.isfinite(values[: indptr[-1]]))[:1]:
                 row = int(np.searchsorted(indptr, at, side="right")) - 1
                 raise not_finite(name, values[at], row, indices[at])

@@ -31,11 +31,11 @@ def plain_matrix(frame: Any) -> Any:
         dtypes = set(getattr(frame, "dtypes", ()))
         plain = len(dtypes) == 1 and str(*dtypes) in ("Float32", "Float64", "Int32", "Int64")
         return np.asarray(frame) if plain else None
-    # A Series is slow to walk, and a type slow to hash, so each run of one type is hashed once.
-    dtypes = {dtype for dtype, _ in groupby(frame.dtypes.values.tolist())}
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-        return frame.to_numpy(np.result_type(*dtypes, bool))
-    if any(map(_omits_zeros, dtypes)) and all(dtype.kind in "biuf" for dtype in dtypes):
+    # A Series is slow to walk, and types are slow to compare, so runs are told apart by identity.
+    runs = [next(run) for _, run in groupby(frame.dtypes.values.tolist(), id)]
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in runs):
+        return frame.to_numpy(np.result_type(*set(runs), bool))
+    if any(map(_omits_zeros, runs)) and all(dtype.kind in "biuf" for dtype in runs):
         return _sparse_matrix(frame)
     return None
 

@@ -66,7 +66,7 @@ class Basis(NamedTuple):
         """Leave out the zeros, and the terms that never get a weight: each column's median."""
         if not features.sparse:
             return features
-        values, terms, starts, width = features.matrix
+        values, terms, starts, width = features.compressed()
         kept = values * (np.diff(self.matrix.indptr) > 0)[terms]
         rows = sparse.csr_array((kept, terms.copy(), starts.copy()), (len(starts) - 1, width))
         rows.eliminate_zeros()
