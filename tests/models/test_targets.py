@@ -232,3 +232,22 @@ def test_score_is_the_weighted_accuracy():
 def test_a_validation_label_must_be_a_class():
     with pytest.raises(ValueError, match="label 3 at row 1"):
         quick(fl.LogisticRegression).fit(X, Y, validation_data=(X[:2], [0, 3]))
+
+
+@pytest.mark.parametrize("kind", [fl.LinearRegression, fl.LogisticRegression])
+def test_columns_of_y_may_be_renamed_but_not_reordered(kind, tmp_path):
+    pd = pytest.importorskip("pandas")
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    y = pd.DataFrame(X[:, :2] + X[:, 2:] > 0, columns=["up", "left"]).astype(int)
+    swapped = y[["left", "up"]]
+    kind(l2=0.1).fit(X, y).save(tmp_path / "model.safetensors")
+    model = fl.load(tmp_path / "model.safetensors")
+    assert model.score(X, y.add_prefix("is ")) == model.score(X, y.to_numpy()) == model.score(X, y)
+    for call in (
+        model.score,
+        model.summary,
+        model.partial_fit,
+        lambda *held: kind().fit(X, y, validation_data=held),
+    ):
+        with pytest.raises(ValueError, match=r"in the order \['up', 'left'\]"):
+            call(X, swapped)

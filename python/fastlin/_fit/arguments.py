@@ -107,6 +107,7 @@ def read_arguments(
             coding = labels.describe_chunk(settings, y, classes, continued and continued.coding)
         elif rows:
             coding = labels.describe(settings, y)
+        coding = coding and coding.named_after(given.y)
         shared = f"{settings.shared_by_ranks()}, {has_offsets=}" if ranks.size > 1 else ""
         own = _Shard(
             rows, X.shape[1:], X.names, X.float64, X.sparse, coding, validation is not None,
@@ -132,6 +133,7 @@ def read_arguments(
     architecture = settings.architecture(math.prod(schema.row_shape), coding, float64)
 
     with ranks:
+        coding.check_order(given.y)
         offsets = read_offsets(given.offset, rows, coding, architecture.widths[-1])
         training = Examples(features, labels.encode(settings, y, coding, "y"), weights, offsets)
         held = validation and _read_validation(settings, validation, schema, architecture)
@@ -152,6 +154,7 @@ def _read_validation(
         )
     rows, name, coding = features.shape[0], "the validation y", schema.coding
     y = read_target(given.y, rows, name)
+    coding.check_order(given.y, name)
     if coding.form == "one_hot" and y.ndim == 2 and y.shape[1] > 1:
         # Rows of multi-label y can all be one-hot by chance, and the next ones not.
         coding = coding._replace(form=labels.describe(settings, y).form)

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _core
 from .arrays import Array, Floats, bad_cell, is_missing, plain_value, to_numpy
-from .frames import check_cells, column_of
+from .frames import check_cells, column_labels, column_of, labels_conflict
 
 _TABLE_SPAN = 1 << 16  # integer labels within this range are counted, not sorted
 _PROBABILITY_SLACK = 1e-2  # leaves room for rows that were rounded to 16 bits
@@ -27,6 +27,22 @@ class Coding(NamedTuple):
     width: int  # the number of classes or of targets
     dtype: np.dtype[Any]
     classes: Array | None = None
+    names: Array | None = None  # of a frame's columns, if it has several
+
+    def named_after(self, y: Any) -> Coding:
+        names = column_labels(y) if self.names is None and self.width > 1 else None
+        return self if names is None or len(names) < 2 else self._replace(names=names)
+
+    def check_order(self, y: Any, name: str = "y") -> None:
+        """Columns are matched by position, so a frame may rename them but not reorder them."""
+        given = None if self.names is None else column_labels(y)
+        if given is None or self.names is None or not labels_conflict(self.names, given):
+            return
+        if set(given.tolist()) == set(self.names.tolist()):
+            raise ValueError(
+                f"{name} has the columns {given.tolist()}, but the model has them in the order "
+                f"{self.names.tolist()}. Reorder them."
+            )
 
 
 class Targets(NamedTuple):

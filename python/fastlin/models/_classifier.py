@@ -73,6 +73,7 @@ class Classifier(ClassifierMixin, Model):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of rows that are predicted exactly, by weight."""
         fitted, features, offsets = self._read(X, offset)
+        fitted.coding.check_order(y)
         y, coding = read_target(y, features.shape[0]), fitted.coding
         if coding.form == "multilabel" or (coding.form == "one_hot" and y.shape[1:] > (1,)):
             # Rows of multi-label y can all be one-hot by chance, and the next ones not.

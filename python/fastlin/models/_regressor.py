@@ -47,6 +47,7 @@ class Regressor(RegressorMixin, Model):  # type: ignore[misc]
         """
         fitted, features, offsets = self._read(X, offset)
         outputs = to_numpy(fitted.predictor(features, "outputs", None, offsets))
+        fitted.coding.check_order(y)
         _, values = encode_numbers(read_target(y, len(outputs)), fitted.coding, "y")
         assert values is not None
         loss, weights = (

@@ -113,6 +113,7 @@ def _read(settings: Settings, fitted: Fitted, given: Given) -> Examples:
     features, coding = without_blends(fitted.expects(settings.name).read(given.X)), fitted.coding
     rows, outputs = features.shape[0], fitted.predictor.architecture.widths[-1]
     fitted.check_offset(given.offset)
+    coding.check_order(given.y)
     return Examples(
         features,
         labels.encode(settings, read_target(given.y, rows), coding, "y"),
