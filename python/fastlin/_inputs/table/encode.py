@@ -79,6 +79,8 @@ def _level_terms(
 
 def _has_unseen_rows(table: Table, at: int, column: Codes, unseen: Array) -> bool:
     """Whether any row has one of the `unseen` codes. It warns if they are gaps, or most rows."""
+    if not unseen[1:].any() and column.codes.min(initial=0) >= 0:
+        return False
     counts = _core.tally_codes(column.codes, len(column.values), None) * unseen
     values, used = [None, *column.values], np.flatnonzero(counts).tolist()
     new = [code for code in used if values[code] is not None]
