@@ -118,7 +118,8 @@ SparseMatrix BoundDataset::keep_coded(const py::tuple& parts, DType real) {
   }
   coded_ = {numbers, places.at<std::int32_t>(), codes};
   const Index nonzeros = numbers.size() + codes.size();
-  return {.index_type = nonzeros < INT32_MAX ? DType::int32 : DType::int64,  // for copies
+  // A solver that copies some of the columns gives its compressed rows this type of index.
+  return {.index_type = nonzeros < INT32_MAX ? DType::int32 : DType::int64,
           .rows = codes.rows,
           .cols = parts[3].cast<Index>(),
           .nonzeros = nonzeros,

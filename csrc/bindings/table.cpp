@@ -82,7 +82,7 @@ py::object compressed_rows(const cpu::Table& table, Index terms, DType real) {
   return py::make_tuple(values, indices, offsets, terms);
 }
 
-// Unless a column has bins, or so many numbers are zero that compressed rows are smaller.
+// Coded rows cannot hold bins, and are larger than compressed rows if many numbers are zero.
 bool suits_codes(const cpu::Table& table, DType real) {
   Index coded = 0, entries = 0;
   for (const TableColumn& column : table.columns) {

@@ -23,7 +23,8 @@ struct SparseTile {
   }
 };
 
-// The `chosen` rows of a table whose numbers are stored as S. They are read less any `centres`.
+// The `chosen` rows of a table whose numbers are stored as S. Any `centres` are subtracted
+// from the numbers as they are read.
 template <class T, class S = T>
 struct CodedTile {
   Index rows, number_count, code_count;
@@ -48,7 +49,7 @@ struct CodedTile {
     return all_codes + chosen[i] * code_count;
   }
 
-  // Scattered rows are too short for the hardware to catch on.
+  // The hardware prefetcher cannot follow short rows in a random order.
   FASTLIN_INLINE void prefetch() const {
     for (Index i = 0; chosen.order && i < rows; ++i) {
       for (Index j = number_count; j > 0; j -= 64 / sizeof(S))

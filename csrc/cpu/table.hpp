@@ -45,7 +45,8 @@ struct Table {
   // Fills a packed matrix with a column for each term.
   void write_dense(const Matrix& out) const;
 
-  // For a table of categories: fills a packed int32 matrix with each cell's term, or 0 for none.
+  // For a table of categories: fills a packed int32 matrix with each cell's term. A cell with no
+  // term occurs only in a row of weight zero, and gets 0 so that every code is in range.
   void write_codes(const Matrix& out) const;
 
   // Fills the rows + 1 `offsets` of the sparse rows, and returns their number of entries.

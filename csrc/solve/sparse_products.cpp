@@ -60,7 +60,8 @@ SparseProducts::SparseProducts(const Rows& rows, const Sample& sample, Poll poll
   }
 }
 
-// A table's numbers. Of other rows it looks only at the first, since the choice affects only speed.
+// For a table, the dense columns are its numbers. Otherwise they are those that most of the first
+// rows store: the choice affects only the speed.
 void SparseProducts::choose_dense_columns(Selection rows) {
   slots_.resize(rows_.features);
   if (reads_codes()) {

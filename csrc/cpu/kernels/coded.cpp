@@ -115,8 +115,8 @@ void scatter_vector(const CodedTile<T> tile, const Matrix deltas, T* sums) {
     const Strip<T> strip(tile, first);
     Vec<T> sum{}, other_sum{};
     for_rows(tile.chosen, [&](Index i, Index row) FASTLIN_LAMBDA {
-      const Vec<T> newest =
-          other_sum + strip[row] * *deltas.at<T>(i);  // two chains hide the latency
+      // Two sums take turns, which hides the FMA's latency.
+      const Vec<T> newest = other_sum + strip[row] * *deltas.at<T>(i);
       other_sum = sum;
       sum = newest;
     });

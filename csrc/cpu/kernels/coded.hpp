@@ -1,5 +1,5 @@
-// A table's products with one column of weights: its numbers go in vectors, and its codes are
-// look-ups. The arguments are those of Sparse<T>::multiply and scatter.
+// A table's products with one column of weights: SIMD for its numbers, and a look-up for each
+// code. The arguments are those of Sparse<T>::multiply and scatter.
 #pragma once
 
 #include "cpu/kernels/simd.hpp"

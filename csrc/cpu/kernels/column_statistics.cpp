@@ -300,7 +300,7 @@ void sparse_statistics(const ColumnStatistics& op) {
   });
 }
 
-// A level is a 1 in each of its rows, so all that it needs is their weight.
+// A level's stored entries are all 1, so their total weight gives its whole summary.
 struct LevelSummaries {
   double* weights;
 
@@ -321,18 +321,19 @@ void coded_statistics(const ColumnStatistics& op) {
 
   const Index cols = op.x.cols(), codes = x.codes.cols;
   const double cycles = 3.0 * op.rows.count * codes;
-  run_team(min(threads_for(cycles), int(min(1 + cycles / (32 * cols), 1e3))),
-           [&](const Worker& worker) {
-             Scratch own;
-             const LevelSummaries levels{own.zeros<double>(cols)};
-             const Selection rows = op.rows.part(worker.share(op.rows.count));
-             for (Index i = 0; i < rows.count; ++i) {
-               const double weight = weight_of(op.weights, rows[i]);
-               const std::int32_t* row = x.codes.at<std::int32_t>(rows[i]);
-               for (Index j = 0; j < codes; ++j) levels.weights[row[j]] += weight;
-             }
-             merge_in_turn(worker, levels, cols, op.statistics);
-           });
+  // A worker pays for a summary of every column.
+  const int threads = min(threads_for(cycles), int(min(1 + cycles / (32 * cols), 1e3)));
+  run_team(threads, [&](const Worker& worker) {
+    Scratch own;
+    const LevelSummaries levels{own.zeros<double>(cols)};
+    const Selection rows = op.rows.part(worker.share(op.rows.count));
+    for (Index i = 0; i < rows.count; ++i) {
+      const double weight = weight_of(op.weights, rows[i]);
+      const std::int32_t* row = x.codes.at<std::int32_t>(rows[i]);
+      for (Index j = 0; j < codes; ++j) levels.weights[row[j]] += weight;
+    }
+    merge_in_turn(worker, levels, cols, op.statistics);
+  });
 }
 
 }  // namespace

@@ -153,9 +153,9 @@ class Evaluation {
     const SparseMatrix& x = pass_.examples.features.sparse;
     if (x.coded) return body(x_.coded(rows));
     with_index(x.index_type, [&]<class I>() {
-      const I* const offsets = static_cast<const I*>(x.offsets);
-      SparseTile<T, I> tile{rows.count, offsets + rows[0], static_cast<const I*>(x.columns),
-                            static_cast<const T*>(x.values)};
+      const SparseTile<T, I> all = compressed_rows<T, I>(x);
+      const I* const offsets = all.starts;
+      SparseTile<T, I> tile{rows.count, offsets + rows[0], all.columns, all.values};
       I starts[kSparseTileRows], ends[kSparseTileRows];
       if (rows.order) {
         for (Index i = 0; i < rows.count; ++i)

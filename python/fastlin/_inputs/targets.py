@@ -35,10 +35,9 @@ class Coding(NamedTuple):
 
     def check_order(self, y: Any, name: str = "y") -> None:
         """Columns are matched by position, so a frame may rename them but not reorder them."""
-        given = None if self.names is None else column_labels(y)
-        if given is None or self.names is None or not labels_conflict(self.names, given):
+        if self.names is None or (given := column_labels(y)) is None:
             return
-        if set(given.tolist()) == set(self.names.tolist()):
+        if labels_conflict(self.names, given) and set(given.tolist()) == set(self.names.tolist()):
             raise ValueError(
                 f"{name} has the columns {given.tolist()}, but the model has them in the order "
                 f"{self.names.tolist()}. Reorder them."
